@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/partlog/partlog/internal/consumer"
-	"github.com/partlog/partlog/internal/runner"
+	"github.com/partlog/partlog/internal/groups/consumer"
+	"github.com/partlog/partlog/internal/groups/runner"
 	"github.com/partlog/partlog/record"
 )
 

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/partlog/partlog/internal/consumer"
-	"github.com/partlog/partlog/internal/membership"
+	"github.com/partlog/partlog/internal/groups/consumer"
+	"github.com/partlog/partlog/internal/groups/membership"
 )
 
 // ConsumerConfig configures a [Consumer].

@@ -7,10 +7,10 @@ import (
 	"slices"
 
 	"github.com/partlog/partlog/group"
-	"github.com/partlog/partlog/internal/broker"
-	"github.com/partlog/partlog/internal/membership"
-	"github.com/partlog/partlog/internal/offsets"
-	"github.com/partlog/partlog/internal/origin"
+	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/groups/membership"
+	"github.com/partlog/partlog/internal/groups/offsets"
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/partition"
 )
 
@@ -101,7 +101,7 @@ func (c *Cluster) groupStart(ctx context.Context, start Start, names []string, a
 		topics = append(topics, t)
 	}
 	positions, err := start.resolve(ctx, topics...)
-	if err != nil || len(origin.Of(start).Positions) == 0 {
+	if err != nil || len(hidden.Of(&start).Positions) == 0 {
 		return positions, err
 	}
 	for i, at := range positions {

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/partlog/partlog/internal/broker"
-	"github.com/partlog/partlog/internal/draft"
+	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/cluster/draft"
 	"github.com/partlog/partlog/partition"
 )
 

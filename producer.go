@@ -5,7 +5,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/partlog/partlog/internal/sender"
+	"github.com/partlog/partlog/internal/cluster/sender"
 )
 
 const (

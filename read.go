@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"iter"
 
-	"github.com/partlog/partlog/internal/feed"
+	"github.com/partlog/partlog/internal/cluster/feed"
 	"github.com/partlog/partlog/partition"
 )
 

@@ -6,31 +6,32 @@ import (
 	"slices"
 	"time"
 
-	"github.com/partlog/partlog/internal/origin"
+	"github.com/partlog/partlog/internal/cluster/feed"
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/partition"
 )
 
 // A Start says where reading begins. The zero Start is Earliest.
-type Start struct{ originHandle }
+type Start struct{ hiddenStart }
 
-type originHandle = origin.Handle
+type hiddenStart = hidden.Field[feed.Start]
 
-func startAt(o origin.Origin) Start { return Start{o.Handle()} }
+func startAt(s feed.Start) Start { return Start{hidden.New(s)} }
 
 // Earliest starts at each partition's first record.
 func Earliest() Start { return Start{} }
 
 // Latest starts after each partition's last record.
-func Latest() Start { return startAt(origin.Origin{Latest: true}) }
+func Latest() Start { return startAt(feed.Start{Latest: true}) }
 
 // AtTime starts at each partition's first record whose Time is not before t, or else at its end.
-func AtTime(t time.Time) Start { return startAt(origin.Origin{Time: &t}) }
+func AtTime(t time.Time) Start { return startAt(feed.Start{Time: &t}) }
 
 // AtOffset starts at an offset. It is refused where several partitions are read.
-func AtOffset(offset int64) Start { return startAt(origin.Origin{Offset: &offset}) }
+func AtOffset(offset int64) Start { return startAt(feed.Start{Offset: &offset}) }
 
 // From starts at the given positions, inclusive. Partitions that are not listed start at their earliest.
-func From(next ...Position) Start { return startAt(origin.Origin{Positions: slices.Clone(next)}) }
+func From(next ...Position) Start { return startAt(feed.Start{Positions: slices.Clone(next)}) }
 
 // resolve returns a position for each partition of the topics, in order.
 func (s Start) resolve(ctx context.Context, topics ...*Topic) ([]Position, error) {
@@ -48,7 +49,7 @@ type place struct {
 
 // resolveIn is resolve for some of the topics' partitions.
 func (s Start) resolveIn(ctx context.Context, topics []*Topic, partitions []*partition.Partition) ([]Position, error) {
-	from := origin.Of(s)
+	from := hidden.Of(&s)
 	if from.Offset != nil && len(partitions) != 1 {
 		return nil, fmt.Errorf("%w: AtOffset needs one partition, and %d are read; use From", ErrInvalid, len(partitions))
 	}
@@ -81,7 +82,7 @@ func (s Start) resolveIn(ctx context.Context, topics []*Topic, partitions []*par
 // listed checks the positions of a From, and fills in their topics.
 func (s Start) listed(topics []*Topic) (map[place]Position, error) {
 	listed := map[place]Position{}
-	for _, at := range origin.Of(s).Positions {
+	for _, at := range hidden.Of(&s).Positions {
 		i := slices.IndexFunc(topics, func(t *Topic) bool { return t.Name() == at.Topic || at.Topic == "" && len(topics) == 1 })
 		if at.Offset < 0 || i < 0 {
 			return nil, fmt.Errorf("%w: From(%s): it needs an offset from 0 and a topic that is read", ErrInvalid, at)

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/partlog/partlog/internal/broker"
+	"github.com/partlog/partlog/internal/cluster/broker"
 )
 
 // Stats is a cluster's state, and its counts since Open. It is plain data for expvar or any other metrics.

@@ -3,7 +3,7 @@ package partlog
 import (
 	"context"
 
-	"github.com/partlog/partlog/internal/broker"
+	"github.com/partlog/partlog/internal/cluster/broker"
 	"github.com/partlog/partlog/partition"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/partlog/partlog/internal/registry"
+	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/record"

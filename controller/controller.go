@@ -8,7 +8,7 @@ package controller
 import (
 	"context"
 
-	"github.com/partlog/partlog/internal/registry"
+	"github.com/partlog/partlog/internal/cluster/registry"
 )
 
 // A Store keeps the cluster's metadata, which is versioned and checksummed bytes. Its calls come one at a time.

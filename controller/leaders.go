@@ -6,8 +6,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/partlog/partlog/internal/election"
-	"github.com/partlog/partlog/internal/registry"
+	"github.com/partlog/partlog/internal/cluster/election"
+	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
 )

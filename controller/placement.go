@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/partlog/partlog/internal/registry"
+	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/record"
 )
 

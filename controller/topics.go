@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/partlog/partlog/internal/election"
-	"github.com/partlog/partlog/internal/registry"
+	"github.com/partlog/partlog/internal/cluster/election"
+	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/record"

@@ -3,7 +3,7 @@ package group
 import (
 	"context"
 
-	"github.com/partlog/partlog/internal/tenure"
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/record"
 )
 
@@ -27,13 +27,13 @@ type Config struct {
 }
 
 // A Coordinator runs the consumer groups of one cluster at a time, and loads their commits at each Open.
-type Coordinator struct{ link }
+type Coordinator struct{ part }
 
-type link = tenure.Link[Config]
+type part = hidden.Field[hidden.Part[Config]]
 
 // NewCoordinator returns a coordinator for partlog.Options.
 func NewCoordinator(c Config) (*Coordinator, error) {
 	coordinator := new(Coordinator)
-	tenure.Configure(&coordinator.link, c)
+	hidden.Of(coordinator).Config = c
 	return coordinator, nil
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/partlog/partlog/internal/runner"
+	"github.com/partlog/partlog/internal/groups/runner"
 )
 
 // commitSpacing keeps a busy member from flooding Kafka's offsets topic, which all groups share.

@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/registry"
-	"github.com/partlog/partlog/internal/runner"
+	"github.com/partlog/partlog/internal/cluster/registry"
+	"github.com/partlog/partlog/internal/groups/runner"
 )
 
 const (

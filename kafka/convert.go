@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/runner"
+	"github.com/partlog/partlog/internal/groups/runner"
 	"github.com/partlog/partlog/record"
 )
 

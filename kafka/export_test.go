@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/broker"
+	"github.com/partlog/partlog/internal/cluster/broker"
 	"github.com/partlog/partlog/partlogtest"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"

@@ -14,7 +14,7 @@ import (
 	"strings"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/logdir"
+	"github.com/partlog/partlog/internal/storage/logdir"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
 )

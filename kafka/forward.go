@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/broker"
-	"github.com/partlog/partlog/internal/registry"
-	"github.com/partlog/partlog/internal/runner"
+	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/cluster/registry"
+	"github.com/partlog/partlog/internal/groups/runner"
 	"github.com/partlog/partlog/record"
 )
 

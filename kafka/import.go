@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/broker"
+	"github.com/partlog/partlog/internal/cluster/broker"
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"

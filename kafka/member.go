@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/runner"
+	"github.com/partlog/partlog/internal/groups/runner"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/registry"
-	"github.com/partlog/partlog/internal/runner"
+	"github.com/partlog/partlog/internal/cluster/registry"
+	"github.com/partlog/partlog/internal/groups/runner"
 )
 
 // Produce returns once Kafka's whole ISR has the records: one location per record, in order, with offset -1 unless it

@@ -10,7 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/origin"
+	"github.com/partlog/partlog/internal/cluster/feed"
+	"github.com/partlog/partlog/internal/hidden"
 )
 
 // prepare checks a group's topics, makes its dead-letter topic and stores its Start. It returns that for the topics in
@@ -39,7 +40,7 @@ func (c *Client) prepare(ctx context.Context, g partlog.GroupConfig) (map[place]
 	if len(fresh) == 0 {
 		return nil, nil
 	}
-	from := origin.Of(g.Start)
+	from := *hidden.Of(&g.Start)
 	given, err := givenStarts(from, partitions)
 	if err != nil {
 		return nil, err
@@ -63,7 +64,7 @@ func (c *Client) prepare(ctx context.Context, g partlog.GroupConfig) (map[place]
 }
 
 // givenStarts checks the offsets of an AtOffset or a From. Topic ids and epochs are partlog's own, and are ignored.
-func givenStarts(from origin.Origin, partitions map[string]int) (map[place]int64, error) {
+func givenStarts(from feed.Start, partitions map[string]int) (map[place]int64, error) {
 	topics := slices.Collect(maps.Keys(partitions))
 	if from.Offset != nil {
 		if len(topics) != 1 || partitions[topics[0]] != 1 {
@@ -87,7 +88,7 @@ func givenStarts(from origin.Origin, partitions map[string]int) (map[place]int64
 	return given, nil
 }
 
-func (c *Client) resolve(ctx context.Context, from origin.Origin, topics []string) (map[place]int64, error) {
+func (c *Client) resolve(ctx context.Context, from feed.Start, topics []string) (map[place]int64, error) {
 	switch {
 	case from.Latest: // before any open transaction, whose records would otherwise be missed
 		return listed(c.admin.ListCommittedOffsets(ctx, topics...))

@@ -3,7 +3,7 @@ package log
 import (
 	"errors"
 
-	"github.com/partlog/partlog/internal/logdir"
+	"github.com/partlog/partlog/internal/storage/logdir"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
 )

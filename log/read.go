@@ -7,7 +7,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/partlog/partlog/internal/replay"
+	"github.com/partlog/partlog/internal/storage/replay"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 )

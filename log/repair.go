@@ -6,7 +6,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/partlog/partlog/internal/logdir"
+	"github.com/partlog/partlog/internal/storage/logdir"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/segment"
 )

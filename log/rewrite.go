@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/partlog/partlog/internal/logdir"
+	"github.com/partlog/partlog/internal/storage/logdir"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/segment"
 )

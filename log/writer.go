@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/partlog/partlog/internal/logdir"
+	"github.com/partlog/partlog/internal/storage/logdir"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/segment"
 )

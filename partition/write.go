@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/partlog/partlog/internal/lineage"
+	"github.com/partlog/partlog/internal/cluster/lineage"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/replica"

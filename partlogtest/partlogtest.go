@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/broker"
-	"github.com/partlog/partlog/internal/datadir"
+	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/storage/datadir"
 	"github.com/partlog/partlog/vfs"
 )
 

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/partlog/partlog/internal/lineage"
+	"github.com/partlog/partlog/internal/cluster/lineage"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"

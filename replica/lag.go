@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/partlog/partlog/internal/isr"
+	"github.com/partlog/partlog/internal/cluster/isr"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/log"
 )

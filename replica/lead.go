@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/partlog/partlog/internal/isr"
+	"github.com/partlog/partlog/internal/cluster/isr"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
 )

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/partlog/partlog/index"
-	"github.com/partlog/partlog/internal/replay"
+	"github.com/partlog/partlog/internal/storage/replay"
 	"github.com/partlog/partlog/record"
 )
 

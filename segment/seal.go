@@ -8,8 +8,8 @@ import (
 	"math"
 
 	"github.com/partlog/partlog/index"
-	"github.com/partlog/partlog/internal/logdir"
-	"github.com/partlog/partlog/internal/sidefile"
+	"github.com/partlog/partlog/internal/storage/logdir"
+	"github.com/partlog/partlog/internal/storage/sidefile"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
 )

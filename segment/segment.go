@@ -35,7 +35,7 @@ import (
 	"time"
 
 	"github.com/partlog/partlog/index"
-	"github.com/partlog/partlog/internal/logdir"
+	"github.com/partlog/partlog/internal/storage/logdir"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
 )

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/partlog/partlog/index"
-	"github.com/partlog/partlog/internal/sidefile"
+	"github.com/partlog/partlog/internal/storage/sidefile"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
 )

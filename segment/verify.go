@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/partlog/partlog/internal/logdir"
+	"github.com/partlog/partlog/internal/storage/logdir"
 	"github.com/partlog/partlog/record"
 )
 

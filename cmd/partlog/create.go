@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/datadir"
-	"github.com/partlog/partlog/internal/registry"
+	"github.com/partlog/partlog/internal/cluster/registry"
+	"github.com/partlog/partlog/internal/storage/datadir"
 	"github.com/partlog/partlog/vfs"
 )
 

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/registry"
+	"github.com/partlog/partlog/internal/cluster/registry"
 )
 
 type produceCommand struct {

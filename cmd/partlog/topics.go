@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/broker"
+	"github.com/partlog/partlog/internal/cluster/broker"
 )
 
 type topicsCommand struct{ clusterArg }

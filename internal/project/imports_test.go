@@ -17,7 +17,7 @@ const (
 // layers is the import order: a package uses only those before it, also by way of internal ones. "" is the root.
 var layers = []string{
 	"/record", "/vfs", "/index", "/segment", "/log", "/retention", "/compaction", "/replica", "/partition",
-	"/controller", "/group", "/internal/broker", "", "/partlogtest", "/kafka", "/cmd/partlog",
+	"/controller", "/group", "/internal/cluster/broker", "", "/partlogtest", "/kafka", "/cmd/partlog",
 }
 
 var coreDependencies = []string{

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/broker"
-	"github.com/partlog/partlog/internal/registry"
+	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/vfs"
 )

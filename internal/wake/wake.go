@@ -1,4 +1,4 @@
-// Package wake has the two ways in which partlog waits without polling.
+// Package wake has the ways in which partlog waits without polling.
 package wake
 
 import (

@@ -1,0 +1,160 @@
+package registry
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/partlog/partlog/internal/cluster/election"
+	"github.com/partlog/partlog/log"
+	"github.com/partlog/partlog/replica"
+)
+
+// TaskTimeout is how long a broker may leave the controller's work undone before it loses its registration.
+const TaskTimeout = 10 * time.Second
+
+// A Key names a partition for ever.
+type Key struct {
+	Topic   string
+	TopicID int64
+	Number  int
+}
+
+// A Session is one life of a broker, from its start to its death.
+type Session struct {
+	registry *Registry
+	broker   int
+	pause    func()
+
+	// The registry's lock guards these.
+	reports  map[Key]election.Report
+	suspends int
+	leaving  bool
+	called   bool // a goroutine is on its way to govern
+	overdue  bool // and was too slow
+}
+
+// Join registers brokers together, so that no election sees only some. Each one's pause returns once it is not frozen.
+// changed is called, under no lock, whenever a broker gains or loses its registration.
+func (r *Registry) Join(brokers []int, pauses []func(), changed func()) []*Session {
+	var joined []*Session
+	r.changeLiveness(func() {
+		r.onLiveness = changed
+		for i, b := range brokers {
+			r.sessions[b] = &Session{registry: r, broker: b, pause: pauses[i], reports: map[Key]election.Report{}}
+			joined = append(joined, r.sessions[b])
+		}
+	})
+	return joined
+}
+
+// Seat returns the broker that is the controller, or -1.
+func (r *Registry) Seat() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.seat == nil {
+		return -1
+	}
+	return r.seat.broker
+}
+
+// Registered reports whether the broker is live to the controller.
+func (s *Session) Registered() bool {
+	s.registry.mu.Lock()
+	defer s.registry.mu.Unlock()
+	return s.registered()
+}
+
+func (s *Session) registered() bool {
+	return s != nil && s.registry.sessions[s.broker] == s && s.suspends == 0 && !s.overdue
+}
+
+// changeLiveness moves the seat if its holder is gone, and has every partition looked at.
+func (r *Registry) changeLiveness(change func()) {
+	r.mu.Lock()
+	change()
+	before := r.seat
+	if !r.seat.registered() && r.closed() == nil {
+		r.seat = nil
+		stop(&r.watchdog)
+		for _, s := range r.sessions {
+			if r.seat == nil && s.registered() {
+				r.seat = s
+				r.seatEpoch++
+			}
+		}
+	}
+	r.failTasks(r.nobodyRuns())
+	r.allChanged = true
+	r.callGovernor()
+	seat, epoch, changed := r.seat, r.seatEpoch, r.onLiveness
+	r.mu.Unlock()
+	changed()
+	if seat != before && seat != nil {
+		r.cfg.Logger.Info("controller elected", "broker", seat.broker, "epoch", epoch)
+	}
+}
+
+func (r *Registry) nobodyRuns() error {
+	for _, s := range r.sessions {
+		if s != nil {
+			return nil
+		}
+	}
+	return fmt.Errorf("%w: no broker is running", replica.ErrNotEnoughReplicas)
+}
+
+// Suspend takes the broker's registration, until each Suspend has had its Resume.
+func (s *Session) Suspend() { s.registry.changeLiveness(func() { s.suspends++ }) }
+
+// Resume undoes one Suspend.
+func (s *Session) Resume() { s.registry.changeLiveness(func() { s.suspends-- }) }
+
+// Drain hands over each leadership that another replica can take. The broker keeps the seat, since it may be the last.
+func (s *Session) Drain(ctx context.Context) error {
+	s.registry.changeLiveness(func() { s.leaving = true })
+	err := s.registry.Flush(ctx)
+	if err != nil {
+		s.registry.changeLiveness(func() { s.leaving = false })
+	}
+	return err
+}
+
+// Leave ends the session.
+func (s *Session) Leave() {
+	s.registry.changeLiveness(func() {
+		if s.registry.sessions[s.broker] == s {
+			s.registry.sessions[s.broker] = nil
+		}
+	})
+}
+
+// Report says how a replica is. The zero Report withdraws what was said.
+func (s *Session) Report(k Key, report election.Report) {
+	r := s.registry
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if s.reports[k] == report {
+		return
+	}
+	if s.reports[k] = report; report.Condition == election.Unknown {
+		delete(s.reports, k)
+	}
+	r.unsettled[k] = struct{}{}
+	r.callGovernor()
+}
+
+// Propose asks for a change of a partition's ISR in this broker's name.
+func (s *Session) Propose(ctx context.Context, k Key, c replica.Proposal) error {
+	return s.registry.Submit(ctx, func(e *Edit) error {
+		t := e.find(k)
+		if t == nil || s.registry.sessions[s.broker] != s {
+			return fmt.Errorf("%s-%d: %w: the topic or the broker is gone", k.Topic, k.Number, log.ErrFenced)
+		}
+		p, err := election.Propose(*t.Partitions[k.Number], e.World(t, k.Number), s.broker, c)
+		if err == nil {
+			e.SetPartition(t.Name, k.Number, p)
+		}
+		return err
+	})
+}

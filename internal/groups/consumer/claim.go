@@ -1,0 +1,112 @@
+// Package consumer joins a group's member to the partitions that it is given:
+// a [Poller] hands their records to its caller, and a [Source] to a runner.
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/partlog/partlog/internal/cluster/feed"
+	"github.com/partlog/partlog/internal/groups/membership"
+	"github.com/partlog/partlog/internal/groups/runner"
+	"github.com/partlog/partlog/partition"
+	"github.com/partlog/partlog/record"
+)
+
+// Config says which group to join, and where its records are.
+type Config struct {
+	membership.MemberConfig
+	Session *membership.Session
+	// Partition finds the partition that a position is in. It gives nil if that topic has been deleted.
+	Partition func(record.Position) *partition.Partition
+	OnGap     func(partition.Gap) error
+}
+
+// A claim is a lease, and the cursor that reads under it.
+type claim struct {
+	lease     membership.Lease
+	partition *partition.Partition
+	cursor    *feed.Cursor
+}
+
+// claims is what a member reads, each with its holder's own state T.
+type claims[T any] struct {
+	feed     feed.Feed
+	byCursor map[*feed.Cursor]*T
+}
+
+// seek gives a claim a new cursor.
+func (cs *claims[T]) seek(c *claim, state *T, at record.Position) {
+	cs.drop(c)
+	if cs.byCursor == nil {
+		cs.byCursor = map[*feed.Cursor]*T{}
+	}
+	c.cursor = feed.NewCursor(c.partition, at)
+	cs.byCursor[c.cursor] = state
+	cs.feed.Add(c.cursor)
+}
+
+// drop stops reading, and forgets what was fetched ahead.
+func (cs *claims[T]) drop(c *claim) {
+	if c.cursor != nil {
+		cs.feed.Remove(c.cursor)
+		delete(cs.byCursor, c.cursor)
+		c.cursor = nil
+	}
+}
+
+// read appends records until there are count in all, or it has added about budget
+// bytes, which it counts down. It reads the disk once at most. more is false if
+// the cursor has nothing for now.
+func read(cursor *feed.Cursor, records []record.Record, count int, budget *int) (_ []record.Record, more bool, err error) {
+	for first := true; len(records) < count && *budget > 0 && (first || cursor.Buffered()); first = false {
+		if ok, err := cursor.Fill(); !ok {
+			return records, false, err
+		}
+		for len(records) < count && *budget > 0 {
+			n := len(records)
+			records = append(records, record.Record{})
+			if !cursor.Next(&records[n]) {
+				records[n] = record.Record{}
+				records = records[:n]
+				break
+			}
+			*budget -= runner.Size(&records[n])
+		}
+	}
+	return records, true, nil
+}
+
+// crossGap asks OnGap whether to go on after a failed read, and returns where. Other errors are final.
+func (c Config) crossGap(ctx context.Context, p *partition.Partition, cause error) (record.Position, error) {
+	gap, ok := errors.AsType[*partition.GapError](cause)
+	if !ok || c.OnGap == nil {
+		return record.Position{}, fmt.Errorf("group %q: %w", c.Group, cause)
+	}
+	to, err := p.At(ctx, gap.To)
+	if _, movedOn := errors.AsType[*partition.GapError](err); err != nil && !movedOn {
+		return record.Position{}, err
+	}
+	// If the gap has grown meanwhile, the next read reports the rest.
+	to.Topic, to.TopicID, to.Partition, to.Offset = gap.Topic, p.Config().TopicID, gap.Partition, gap.To
+	if err := c.OnGap(gap.Gap); err != nil {
+		return record.Position{}, fmt.Errorf("group %q: OnGap: %w: %w", c.Group, err, cause)
+	}
+	return to, nil
+}
+
+// goesBack reports whether err is a gap whose far side is not ahead of the reader.
+func goesBack(err error) bool {
+	gap, ok := errors.AsType[*partition.GapError](err)
+	return ok && gap.To <= gap.From
+}
+
+func hasToken(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

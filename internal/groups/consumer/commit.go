@@ -1,0 +1,127 @@
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/partlog/partlog/internal/groups/membership"
+	"github.com/partlog/partlog/log"
+	"github.com/partlog/partlog/record"
+)
+
+// Commit commits everything polled so far. If some of that was in a partition
+// that has since moved, it commits the rest and says so, once.
+func (p *Poller) Commit(ctx context.Context) error {
+	var commits []membership.Commit
+	p.mu.Lock()
+	m := p.member
+	for _, c := range p.owned {
+		if c.next.Offset > c.committed {
+			commits = append(commits, membership.Commit{Lease: c.lease.ID, Next: c.next})
+		}
+	}
+	p.mu.Unlock()
+	var fenced error
+	err := commitUnfenced(commits, func(some []membership.Commit) error { return p.commit(ctx, m, some) },
+		func(c membership.Commit, err error) {
+			fenced = cmp.Or(fenced, err)
+			p.writeOff(c)
+		})
+	if err != nil {
+		return errors.Join(err, fenced)
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for at, unreported := range p.lost {
+		if unreported {
+			p.lost[at] = false
+			fenced = cmp.Or(fenced, p.errMoved(at))
+		}
+	}
+	return fenced
+}
+
+// commitUnfenced finds the fenced commits by halving, and leaves them out.
+func commitUnfenced(commits []membership.Commit, commit func([]membership.Commit) error, fenced func(membership.Commit, error)) error {
+	err := commit(commits)
+	if !errors.Is(err, log.ErrFenced) {
+		return err
+	}
+	if len(commits) == 1 {
+		fenced(commits[0], err)
+		return nil
+	}
+	half := len(commits) / 2
+	return cmp.Or(commitUnfenced(commits[:half], commit, fenced), commitUnfenced(commits[half:], commit, fenced))
+}
+
+// writeOff notes that the caller has heard of a fenced commit, so that it does not hear again after the next poll.
+func (p *Poller) writeOff(fenced membership.Commit) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if c := p.owned[placeOf(fenced.Next)]; c != nil && c.lease.ID == fenced.Lease {
+		c.atStake = 0
+	}
+}
+
+// CommitThrough commits these records and all before them, or nothing.
+func (p *Poller) CommitThrough(ctx context.Context, last []record.Record) error {
+	m, commits, err := p.commitsThrough(last)
+	if err != nil {
+		return err
+	}
+	return p.commit(ctx, m, commits)
+}
+
+// commitsThrough accepts only records that were polled under the leases now in force.
+func (p *Poller) commitsThrough(last []record.Record) (*membership.Member, []membership.Commit, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if hasToken(p.closed) {
+		return nil, nil, p.errClosed()
+	}
+	var commits []membership.Commit
+	for i := range last {
+		offset, next := last[i].Offset, last[i].Next()
+		at := placeOf(next)
+		c := p.owned[at]
+		_, lost := p.lost[at]
+		switch {
+		case offset < 0 || at.topic == "" || c != nil && !lost && offset >= c.next.Offset:
+			return nil, nil, fmt.Errorf("group %q: %w: this consumer has not polled topic %q partition %d offset %d",
+				p.config.Group, record.ErrInvalid, at.topic, at.partition, offset)
+		case c == nil || offset < c.first || offset >= c.next.Offset:
+			return nil, nil, p.errMoved(at)
+		}
+		if n := len(commits) - 1; n >= 0 && commits[n].Lease == c.lease.ID && commits[n].Next.Offset <= next.Offset {
+			commits = commits[:n]
+		}
+		commits = append(commits, membership.Commit{Lease: c.lease.ID, Next: next})
+	}
+	return p.member, commits, nil
+}
+
+func (p *Poller) commit(ctx context.Context, m *membership.Member, commits []membership.Commit) error {
+	if hasToken(p.closed) {
+		return p.errClosed()
+	}
+	if err := m.Commit(ctx, commits...); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, done := range commits {
+		if c := p.owned[placeOf(done.Next)]; c != nil && c.lease.ID == done.Lease {
+			c.committed = max(c.committed, min(done.Next.Offset, c.next.Offset))
+		}
+	}
+	return nil
+}
+
+func (p *Poller) errMoved(at place) error {
+	return fmt.Errorf("group %q: %w: topic %q partition %d is no longer owned as it was when its records were polled",
+		p.config.Group, log.ErrFenced, at.topic, at.partition)
+}

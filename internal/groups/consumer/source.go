@@ -1,0 +1,282 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/partlog/partlog/internal/groups/membership"
+	"github.com/partlog/partlog/internal/groups/runner"
+	"github.com/partlog/partlog/log"
+	"github.com/partlog/partlog/record"
+)
+
+// One push is kept small, because it holds the runner's lock.
+const (
+	pushRecords = 512
+	pushBytes   = 1 << 20
+)
+
+// A Source is a member that feeds its partitions to a runner.
+type Source struct {
+	config     Config
+	member     *membership.Member
+	deadLetter func(context.Context, record.Record) error
+	commits    []membership.Commit // Commit's own
+
+	// These are Fetch's own.
+	runner   *runner.Runner
+	claims   claims[stream]
+	byLease  map[int64]*stream
+	blocked  []*stream // their lanes had no room
+	halfRead []*stream // these go first, so that few fetches are held at once
+	holding  []*stream // those that may have been left with part of a fetch, oldest first
+	closing  []*stream // their lanes are draining
+	records  []record.Record
+}
+
+// stream is a claim and the lane that it fills. It has no cursor while the lane drains.
+type stream struct {
+	claim
+	lane    *runner.Lane
+	used    bool // the lane has been given something to commit
+	blocked bool
+	holding bool
+}
+
+// NewSource joins a group.
+func NewSource(ctx context.Context, c Config, deadLetter func(context.Context, record.Record) error) (*Source, error) {
+	m, err := c.Session.Join(ctx, c.MemberConfig)
+	if err != nil {
+		return nil, err
+	}
+	m.BeginPoll() // it is Drain that bounds how long a handler can hold up a rebalance
+	return &Source{config: c, member: m, deadLetter: deadLetter, byLease: map[int64]*stream{}}, nil
+}
+
+// Close leaves the group, once the runner has ended.
+func (s *Source) Close() {
+	s.claims.feed.Close()
+	s.member.Leave()
+}
+
+// Fetch implements [runner.Source].
+func (s *Source) Fetch(ctx context.Context, r *runner.Runner) error {
+	s.runner = r
+	changed, woken := true, false
+	for ctx.Err() == nil {
+		if hasToken(s.member.Changed()) || changed {
+			s.followLeases()
+			if err := s.member.Err(); err != nil {
+				return err
+			}
+		}
+		if hasToken(r.Wake()) || woken {
+			s.unblock()
+			s.handOver()
+		}
+		changed, woken = false, false
+		if st := s.next(); st != nil {
+			if err := s.pump(ctx, st); err != nil {
+				return err
+			}
+			continue
+		}
+		select {
+		case <-s.claims.feed.Ready():
+		case <-s.member.Changed():
+			changed = true
+		case <-r.Wake():
+			woken = true
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
+
+func (s *Source) next() *stream {
+	if n := len(s.halfRead) - 1; n >= 0 {
+		st := s.halfRead[n]
+		s.halfRead = slices.Delete(s.halfRead, n, n+1)
+		return st
+	}
+	return s.claims.byCursor[s.claims.feed.Take()]
+}
+
+// pump moves one fetch into a stream's lane, as far as there is room.
+func (s *Source) pump(ctx context.Context, st *stream) error {
+	for st.cursor != nil && !st.blocked {
+		room := min(st.lane.Room(), pushRecords)
+		if room == 0 {
+			s.block(st)
+			break
+		}
+		from, budget := st.cursor.Position(), pushBytes
+		records, more, err := read(st.cursor, s.records[:0], room, &budget)
+		st.lane.Push(records)
+		if to := st.cursor.Position(); to.Offset != from.Offset {
+			st.lane.Skip(to)
+			st.used = true
+		}
+		clear(records)
+		s.records = records
+		if err != nil {
+			return s.readFailed(ctx, st, err)
+		}
+		if !st.cursor.Buffered() {
+			if more {
+				s.claims.feed.Again(st.cursor)
+			}
+			break
+		}
+	}
+	return nil
+}
+
+// readFailed crosses a gap if it may. Any other failure ends the run.
+func (s *Source) readFailed(ctx context.Context, st *stream, cause error) error {
+	if s.config.Partition(st.lease.Next) == nil {
+		return nil // the member will hear that the topic is gone
+	}
+	back := goesBack(cause)
+	if back && st.used {
+		// Commits for the lost records must not land after the rewind. The next lane meets the gap again.
+		s.drain(st)
+		return nil
+	}
+	s.member.EndPoll() // an OnGap that hangs must not keep the partitions for ever
+	to, err := s.config.crossGap(ctx, st.partition, cause)
+	s.member.BeginPoll()
+	if err != nil {
+		return err
+	}
+	if !back {
+		st.lane.Skip(to)
+		st.used = true
+		s.claims.seek(&st.claim, st, to)
+		return nil
+	}
+	if err := s.member.Rewind(ctx, membership.Commit{Lease: st.lease.ID, Next: to}); err != nil {
+		return err
+	}
+	st.lane.Abandon()
+	s.open(st, to)
+	return nil
+}
+
+// block sets a stream aside until its lane has room. Only a few keep the rest of their fetch, and the others read it again.
+func (s *Source) block(st *stream) {
+	st.blocked = true
+	s.blocked = append(s.blocked, st)
+	if st.holding || !st.cursor.Buffered() {
+		return
+	}
+	st.holding, s.holding = true, append(s.holding, st)
+	if len(s.holding) > fewPartitions {
+		oldest := s.holding[0]
+		oldest.holding, s.holding = false, slices.Delete(s.holding, 0, 1)
+		if oldest.cursor != nil && oldest.cursor.Buffered() {
+			s.claims.seek(&oldest.claim, oldest, oldest.cursor.Position())
+		}
+	}
+}
+
+func (s *Source) unblock() {
+	for _, st := range s.blocked {
+		st.blocked = false
+		switch {
+		case st.cursor == nil:
+		case st.cursor.Buffered():
+			s.halfRead = append(s.halfRead, st)
+		default:
+			s.claims.feed.Again(st.cursor)
+		}
+	}
+	clear(s.blocked)
+	s.blocked = s.blocked[:0]
+}
+
+func (s *Source) followLeases() {
+	live := map[int64]bool{}
+	for _, l := range s.member.Leases() {
+		live[l.ID] = true
+		st := s.byLease[l.ID]
+		switch {
+		case st != nil:
+			st.lease = l
+			if l.Revoked {
+				s.drain(st)
+			}
+		case l.Revoked:
+			s.member.Release(l)
+		default:
+			if p := s.config.Partition(l.Next); p != nil {
+				st = &stream{claim: claim{lease: l, partition: p}}
+				s.byLease[l.ID] = st
+				s.open(st, l.Next)
+			}
+		}
+	}
+	for id, st := range s.byLease {
+		if !live[id] {
+			s.claims.drop(&st.claim)
+			st.lane.Abandon()
+			delete(s.byLease, id)
+		}
+	}
+}
+
+func (s *Source) open(st *stream, at record.Position) {
+	st.lane, st.used = s.runner.Open(st.lease.ID, at), false
+	s.claims.seek(&st.claim, st, at)
+}
+
+func (s *Source) drain(st *stream) {
+	if st.cursor != nil {
+		s.claims.drop(&st.claim)
+		st.lane.Revoke()
+		s.closing = append(s.closing, st)
+	}
+}
+
+// handOver releases the partitions whose lanes have drained, and reopens those that stay after all.
+func (s *Source) handOver() {
+	s.closing = slices.DeleteFunc(s.closing, func(st *stream) bool {
+		switch {
+		case !hasToken(st.lane.Done()):
+			return false
+		case s.byLease[st.lease.ID] == nil:
+		case st.lease.Revoked:
+			delete(s.byLease, st.lease.ID)
+			s.member.Release(st.lease)
+		default:
+			s.open(st, st.lane.Finished())
+		}
+		return true
+	})
+}
+
+// Commit implements [runner.Source].
+func (s *Source) Commit(ctx context.Context, progress []runner.Progress) error {
+	s.commits = s.commits[:0]
+	for _, p := range progress {
+		s.commits = append(s.commits, membership.Commit(p))
+	}
+	commit := func(some []membership.Commit) error { return s.member.Commit(ctx, some...) }
+	return markPermanent(commitUnfenced(s.commits, commit, func(membership.Commit, error) {}))
+}
+
+// DeadLetter implements [runner.Source].
+func (s *Source) DeadLetter(ctx context.Context, letter record.Record) error {
+	return markPermanent(s.deadLetter(ctx, letter))
+}
+
+// markPermanent marks the write errors that waiting will not cure.
+func markPermanent(err error) error {
+	for _, final := range [...]error{record.ErrClosed, record.ErrInvalid, record.ErrTooLarge, record.ErrCorrupt, log.ErrNotFound} {
+		if errors.Is(err, final) {
+			return runner.Permanent(err)
+		}
+	}
+	return err
+}

@@ -1,0 +1,214 @@
+package offsets
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/bits"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/partlog/partlog/internal/cluster/feed"
+	"github.com/partlog/partlog/partition"
+	"github.com/partlog/partlog/record"
+)
+
+// maxTombstones keeps a batch within the default size limit, even beside a commit for every partition.
+const maxTombstones = 10_000
+
+// A Store is a group.OffsetStore. Saves for different groups run side by side, and share the log's syncs.
+type Store struct {
+	// Partition returns the partition that holds the commits. Unless told to create it, it
+	// returns nil if there is none, so that a cluster with no groups never has one.
+	Partition func(ctx context.Context, create bool) (*partition.Partition, error)
+	// Exists reports whether a topic still has this id. Commits for others are dropped. It must not block.
+	Exists func(topic string, id int64) bool
+
+	mu      sync.Mutex
+	places  map[string]map[place]string // where each group may have a commit, and the topic's name
+	orphans []orphan                    // deleted along with the next saves
+}
+
+// orphan is a commit whose topic has been deleted.
+type orphan struct {
+	group string
+	place
+}
+
+// Load replays the partition.
+func (s *Store) Load(ctx context.Context) (map[string][]record.Position, error) {
+	p, err := s.Partition(ctx, false)
+	if p == nil || err != nil {
+		return nil, err
+	}
+	newest, err := replay(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	commits := map[string][]record.Position{}
+	places := map[string]map[place]string{}
+	var orphans []orphan
+	for group, positions := range newest {
+		places[group] = make(map[place]string, len(positions))
+		for at, next := range positions {
+			if s.Exists(next.Topic, next.TopicID) {
+				commits[group] = append(commits[group], next)
+				places[group][at] = next.Topic
+			} else {
+				orphans = append(orphans, orphan{group, at})
+			}
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.places, s.orphans = places, orphans
+	return commits, nil
+}
+
+// replay reads to the high watermark as of the call, and never settles for less:
+// a commit that was missed would pass for no commit.
+func replay(ctx context.Context, p *partition.Partition) (map[string]map[place]record.Position, error) {
+	first, end, err := p.Bounds(ctx)
+	if err != nil {
+		return nil, err
+	}
+	newest := map[string]map[place]record.Position{}
+	cursor := feed.NewCursor(p, first)
+	var r record.Record
+	for cursor.Position().Offset < end.Offset {
+		ok, err := cursor.Fill()
+		if err == nil && !ok { // wait for the next leader
+			var next record.Position
+			_, next, err = p.Bounds(ctx)
+			end.Offset = min(end.Offset, next.Offset)
+		}
+		if err = errors.Join(err, ctx.Err()); err != nil {
+			return nil, err
+		}
+		for cursor.Next(&r) {
+			group, next, err := decode(r.Key, r.Value)
+			if err != nil {
+				return nil, fmt.Errorf("%s: offset %d: %w", p, r.Offset, err)
+			}
+			at := place{next.TopicID, next.Partition}
+			switch {
+			case next.Topic == "":
+				delete(newest[group], at)
+			case newest[group] == nil:
+				newest[group] = map[place]record.Position{at: next}
+			default:
+				newest[group][at] = next
+			}
+		}
+	}
+	return newest, nil
+}
+
+// Save writes one batch, so a crash leaves all of the commits or none.
+func (s *Store) Save(ctx context.Context, group string, next []record.Position) error {
+	if len(next) == 0 {
+		return nil
+	}
+	p, err := s.Partition(ctx, true)
+	if err != nil {
+		return err
+	}
+	b := batch{now: time.Now()}
+	for _, position := range next {
+		b.put(group, position)
+	}
+	for _, o := range s.remember(group, next) {
+		b.remove(o.group, o.place) // if this fails, the next Load finds them again
+	}
+	return b.appendTo(ctx, p)
+}
+
+// remember notes places before they are written, since a write that fails may
+// still appear. It hands out orphans to delete.
+func (s *Store) remember(group string, next []record.Position) []orphan {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.places == nil {
+		s.places = map[string]map[place]string{}
+	}
+	if s.places[group] == nil {
+		s.places[group] = map[place]string{}
+	}
+	places := s.places[group]
+	before := len(places)
+	for _, position := range next {
+		places[place{position.TopicID, position.Partition}] = position.Topic
+	}
+	if bits.Len(uint(len(places))) > bits.Len(uint(before)) { // seldom, so that it costs no more than the commits did
+		for at, topic := range places {
+			if !s.Exists(topic, at.topicID) {
+				delete(places, at)
+				s.orphans = append(s.orphans, orphan{group, at})
+			}
+		}
+	}
+	n := min(len(s.orphans), maxTombstones)
+	orphans := s.orphans[:n]
+	s.orphans = s.orphans[n:]
+	return orphans
+}
+
+// Delete writes a tombstone for each of a group's commits. They take several
+// batches only if deleted topics have left the group more than a cluster has partitions.
+func (s *Store) Delete(ctx context.Context, group string) error {
+	p, err := s.Partition(ctx, false)
+	if p == nil || err != nil {
+		return err
+	}
+	s.mu.Lock()
+	places := slices.Collect(maps.Keys(s.places[group]))
+	s.mu.Unlock()
+	for chunk := range slices.Chunk(places, maxTombstones) {
+		b := batch{now: time.Now()}
+		for _, at := range chunk {
+			b.remove(group, at)
+		}
+		if err := b.appendTo(ctx, p); err != nil {
+			return err
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.places, group)
+	return nil
+}
+
+// batch builds one write. Its first error sticks.
+type batch struct {
+	builder    record.Builder
+	now        time.Time
+	key, value []byte
+	err        error
+}
+
+func (b *batch) put(group string, next record.Position) {
+	b.value = appendValue(b.value[:0], next)
+	b.add(group, place{next.TopicID, next.Partition}, b.value)
+}
+
+func (b *batch) remove(group string, at place) { b.add(group, at, nil) }
+
+func (b *batch) add(group string, at place, value []byte) {
+	if b.err == nil {
+		b.key = appendKey(b.key[:0], group, at)
+		b.err = b.builder.Add(&record.Record{Key: b.key, Value: value}, b.now, record.MaxBatchBytes)
+	}
+}
+
+func (b *batch) appendTo(ctx context.Context, p *partition.Partition) error {
+	if b.err != nil {
+		return b.err
+	}
+	encoded, err := b.builder.Finish(record.None, p.Config().Codecs)
+	if err == nil {
+		_, err = p.Append(ctx, encoded, partition.Target{})
+	}
+	return err
+}
