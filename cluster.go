@@ -1,6 +1,7 @@
 package partlog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ import (
 	"github.com/partlog/partlog/internal/storage/datadir"
 	"github.com/partlog/partlog/internal/storage/headroom"
 	"github.com/partlog/partlog/partition"
+	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/replica"
 	"github.com/partlog/partlog/vfs"
 )
@@ -144,18 +146,26 @@ func (c *Cluster) Close() error {
 	return errors.Join(c.fleet.Close(), c.dir.Close())
 }
 
-// offsetsPartition returns the partition that holds the groups' commits, or nil if there is none and create is false.
-func (c *Cluster) offsetsPartition(ctx context.Context, create bool) (*partition.Partition, error) {
+// appendOffsets writes groups' commits. It creates their topic, so that a cluster with no groups never has one.
+func (c *Cluster) appendOffsets(ctx context.Context, b record.Batch) error {
+	c.fleet.MakeRoomToCommit(ctx)
+	if c.fleet.AnyTopic(registry.OffsetsTopic) == nil {
+		if err := c.fleet.Registry.EnsureOffsetsTopic(ctx); err != nil {
+			return err
+		}
+	}
+	p, err := c.offsetsPartition(ctx)
+	if p == nil {
+		return cmp.Or(err, ErrClosed)
+	}
+	_, err = p.Append(ctx, b, partition.Target{})
+	return err
+}
+
+// offsetsPartition returns the partition that holds the groups' commits, or nil if there is none.
+func (c *Cluster) offsetsPartition(context.Context) (*partition.Partition, error) {
 	if err := c.fleet.Refresh(); err != nil {
 		return nil, err
-	}
-	if create {
-		c.fleet.MakeRoomToCommit(ctx)
-	}
-	if create && c.fleet.AnyTopic(registry.OffsetsTopic) == nil {
-		if err := c.fleet.Registry.EnsureOffsetsTopic(ctx); err != nil {
-			return nil, err
-		}
 	}
 	if t := c.fleet.AnyTopic(registry.OffsetsTopic); t != nil {
 		return t.State().Slots[0].Partition, nil

@@ -134,7 +134,7 @@ func (c *Cluster) openGroups(ctx context.Context, coordinator *group.Coordinator
 		coordinator = new(group.Coordinator)
 	}
 	g := &groups{fleet: c.fleet}
-	store := &offsets.Store{Partition: c.offsetsPartition, Exists: func(topic string, id int64) bool {
+	store := &offsets.Store{Append: c.appendOffsets, Partition: c.offsetsPartition, Exists: func(topic string, id int64) bool {
 		return g.partition(Position{Topic: topic, TopicID: id}) != nil
 	}}
 	if g.Session, err = membership.Open(ctx, coordinator, membership.Host{Topic: g.topic, Offsets: store, Logger: c.fleet.Logger}); err != nil {

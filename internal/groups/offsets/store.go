@@ -20,9 +20,10 @@ const maxTombstones = 10_000
 
 // A Store is a group.OffsetStore. Saves for different groups run side by side, and share the log's syncs.
 type Store struct {
-	// Partition returns the partition that holds the commits. Unless told to create it, it
-	// returns nil if there is none, so that a cluster with no groups never has one.
-	Partition func(ctx context.Context, create bool) (*partition.Partition, error)
+	// Append writes a batch to the offsets topic, which it creates if need be, and waits until the batch is committed.
+	Append func(ctx context.Context, b record.Batch) error
+	// Partition returns the offsets topic's partition, for reading. It is nil if there is no such topic.
+	Partition func(ctx context.Context) (*partition.Partition, error)
 	// Exists reports whether a topic still has this id. Commits for others are dropped. It must not block.
 	Exists func(topic string, id int64) bool
 
@@ -39,7 +40,7 @@ type orphan struct {
 
 // Load replays the partition.
 func (s *Store) Load(ctx context.Context) (map[string][]record.Position, error) {
-	p, err := s.Partition(ctx, false)
+	p, err := s.Partition(ctx)
 	if p == nil || err != nil {
 		return nil, err
 	}
@@ -111,10 +112,6 @@ func (s *Store) Save(ctx context.Context, group string, next []record.Position) 
 	if len(next) == 0 {
 		return nil
 	}
-	p, err := s.Partition(ctx, true)
-	if err != nil {
-		return err
-	}
 	b := batch{now: time.Now()}
 	for _, position := range next {
 		b.put(group, position)
@@ -122,7 +119,7 @@ func (s *Store) Save(ctx context.Context, group string, next []record.Position) 
 	for _, o := range s.remember(group, next) {
 		b.remove(o.group, o.place) // if this fails, the next Load finds them again
 	}
-	return b.appendTo(ctx, p)
+	return s.write(ctx, &b)
 }
 
 // remember notes places before they are written, since a write that fails may
@@ -158,10 +155,6 @@ func (s *Store) remember(group string, next []record.Position) []orphan {
 // Delete writes a tombstone for each of a group's commits. They take several
 // batches only if deleted topics have left the group more than a cluster has partitions.
 func (s *Store) Delete(ctx context.Context, group string) error {
-	p, err := s.Partition(ctx, false)
-	if p == nil || err != nil {
-		return err
-	}
 	s.mu.Lock()
 	places := slices.Collect(maps.Keys(s.places[group]))
 	s.mu.Unlock()
@@ -170,7 +163,7 @@ func (s *Store) Delete(ctx context.Context, group string) error {
 		for _, at := range chunk {
 			b.remove(group, at)
 		}
-		if err := b.appendTo(ctx, p); err != nil {
+		if err := s.write(ctx, &b); err != nil {
 			return err
 		}
 	}
@@ -202,13 +195,13 @@ func (b *batch) add(group string, at place, value []byte) {
 	}
 }
 
-func (b *batch) appendTo(ctx context.Context, p *partition.Partition) error {
+func (s *Store) write(ctx context.Context, b *batch) error {
 	if b.err != nil {
 		return b.err
 	}
-	encoded, err := b.builder.Finish(record.None, p.Config().Codecs)
-	if err == nil {
-		_, err = p.Append(ctx, encoded, partition.Target{})
+	encoded, err := b.builder.Finish(record.None, nil)
+	if err != nil {
+		return err
 	}
-	return err
+	return s.Append(ctx, encoded)
 }

@@ -20,16 +20,22 @@ import (
 
 // open loads a store from the topic "commits". Topics exist if their id is at least oldest.
 func open(t *testing.T, c *partlogtest.Cluster, oldest int64) (*offsets.Store, map[string][]record.Position, error) {
+	find := func(context.Context) (*partition.Partition, error) {
+		if topic := broker.FleetOf(c.Cluster).AnyTopic("commits"); topic != nil {
+			return topic.State().Slots[0].Partition, nil
+		}
+		return nil, nil
+	}
 	s := &offsets.Store{
-		Exists: func(_ string, id int64) bool { return id >= oldest },
-		Partition: func(ctx context.Context, create bool) (p *partition.Partition, err error) {
-			if create {
-				_, err = c.EnsureTopic(ctx, "commits", partlog.TopicConfig{})
+		Exists:    func(_ string, id int64) bool { return id >= oldest },
+		Partition: find,
+		Append: func(ctx context.Context, b record.Batch) error {
+			if _, err := c.EnsureTopic(ctx, "commits", partlog.TopicConfig{}); err != nil {
+				return err
 			}
-			if topic := broker.FleetOf(c.Cluster).AnyTopic("commits"); topic != nil {
-				p = topic.State().Slots[0].Partition
-			}
-			return p, err
+			p, _ := find(ctx)
+			_, err := p.Append(ctx, b, partition.Target{})
+			return err
 		},
 	}
 	commits, err := s.Load(t.Context())
