@@ -1,7 +1,6 @@
 package group
 
 import (
-	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,15 +8,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/partlog/partlog/internal/rapidtest"
 )
 
-// TestMain gives every run the same cases. The flag -rapid.seed=0 tries new ones.
-func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
-	m.Run()
-}
+func TestMain(m *testing.M) { rapidtest.RunSeeded(m) }
 
 // request makes a group whose members, numbered from 1, subscribe to these comma-separated topics.
 func request(topics []Topic, subscriptions ...string) AssignRequest {

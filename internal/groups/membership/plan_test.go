@@ -1,7 +1,6 @@
 package membership
 
 import (
-	"flag"
 	"slices"
 	"strings"
 	"testing"
@@ -10,16 +9,11 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/partlog/partlog/group"
+	"github.com/partlog/partlog/internal/rapidtest"
 	"github.com/partlog/partlog/record"
 )
 
-// TestMain gives every run the same cases. The flag -rapid.seed=0 tries new ones.
-func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
-	m.Run()
-}
+func TestMain(m *testing.M) { rapidtest.RunSeeded(m) }
 
 // request makes a group whose members, numbered from 1, subscribe to these comma-separated topics.
 func request(topics []group.Topic, subscriptions ...string) group.AssignRequest {

@@ -2,7 +2,6 @@ package logdir
 
 import (
 	"encoding/hex"
-	"flag"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -10,17 +9,12 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/partlog/partlog/internal/rapidtest"
 	"github.com/partlog/partlog/internal/storage/sidefile"
 	"github.com/partlog/partlog/vfs"
 )
 
-// TestMain gives every run the same cases. The flag -rapid.seed=0 tries new ones.
-func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
-	m.Run()
-}
+func TestMain(m *testing.M) { rapidtest.RunSeeded(m) }
 
 var sampleState = State{
 	Clean: true, Gaps: true, Rewritten: true, Start: 1, Committed: 2, Cleaned: 3, Active: 4, Bytes: 5, Next: 6, HeaderSum: 7,
