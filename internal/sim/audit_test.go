@@ -45,7 +45,7 @@ func (w *world) calm() bool {
 		time.Sleep(20 * time.Second) // for what it has delayed
 	}
 	steady := 0
-	return w.eventually(func() string {
+	settled := w.eventually(func() string {
 		if amiss := w.unsettled(); amiss != "" {
 			steady = 0
 			return amiss
@@ -55,8 +55,11 @@ func (w *world) calm() bool {
 		}
 		return ""
 	})
+	w.locked(func() { w.diskFull = min(w.diskFull, w.now()) })
+	return settled
 }
 
+// unsettled restarts what needs it, and describes a topic or partition that is not yet whole.
 func (w *world) unsettled() string {
 	for b, down := range w.down {
 		if down {
@@ -154,7 +157,7 @@ func (w *world) finish() {
 		return
 	}
 	present := w.audit()
-	if !w.eventually(func() string { return w.unread(present) }) || !w.calm() || !w.eventually(w.uneven) {
+	if !w.eventually(func() string { return w.unread(present) }) || !w.calm() || !w.eventually(w.lagging) {
 		return
 	}
 	targets, statuses := w.targets(l), w.statuses()
@@ -168,7 +171,7 @@ func (w *world) finish() {
 	w.checkNoStrays(statuses)
 }
 
-// unwritable writes to each partition.
+// unwritable writes to each partition, and describes one that refuses.
 func (w *world) unwritable() string {
 	for _, to := range w.targets(w.life) {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
@@ -200,7 +203,8 @@ func (w *world) unread(present map[*ledger][]*place) string {
 	return ""
 }
 
-func (w *world) uneven() string {
+// lagging describes a partition with a replica that does not end at the high watermark.
+func (w *world) lagging() string {
 	for folder, s := range w.statuses() {
 		if slices.ContainsFunc(slices.Collect(maps.Values(s.Ends)), func(end int64) bool { return end != s.HighWatermark }) {
 			return fmt.Sprintf("%s is %+v", folder, s)
@@ -209,7 +213,7 @@ func (w *world) uneven() string {
 	return ""
 }
 
-// compareReplicas holds each replica to the ledger. Unless they are compacted, each in its own time, they have the same bytes.
+// compareReplicas checks each replica against the ledger. Their bytes must match too, unless the topic is compacted.
 func (w *world) compareReplicas(l *ledger, brokers []int) {
 	var longest []byte
 	for _, b := range brokers {
@@ -221,7 +225,7 @@ func (w *world) compareReplicas(l *ledger, brokers []int) {
 		if len(stored) > len(longest) {
 			stored, longest = longest, stored
 		}
-		trimmed := l.justified > 0 // also each in its own time
+		trimmed := l.justified > 0 // replicas drop old segments at different times
 		if !l.config.Compact && (!bytes.HasSuffix(longest, stored) || !trimmed && b != brokers[0] && len(stored) != len(longest)) {
 			w.failf("%s differs from the other replicas", dir)
 		}
@@ -263,7 +267,7 @@ func (w *world) checkNoStrays(statuses map[string]partlog.PartitionStatus) {
 			if _, err := w.disk.List(dir); err != nil || slices.Contains(statuses[filepath.Base(dir)].Replicas, b) {
 				continue
 			}
-			if strings.HasPrefix(filepath.Base(dir), "stray.") && w.sum("fault: "+flipBit.name) > 0 { // its marker was hit
+			if slices.Contains(w.setAside, dir) { // a flipped bit hit its marker
 				continue
 			}
 			for _, path := range w.filesIn(dir) {

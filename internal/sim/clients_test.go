@@ -85,17 +85,17 @@ func (w *world) operate(l *life, op operation, d dice) {
 		c.ctx, cancel = context.WithTimeout(c.ctx, d.between(100*time.Microsecond, time.Minute))
 		defer cancel()
 	}
-	w.locked(func() { c.asked = w.now() })
+	c.asked = w.begin()
 	w.count("operation: "+op.name, 1)
-	c.tolerate(w, op.name, op.run(c))
+	c.tolerate(w, c.asked, op.name, op.run(c))
 }
 
 // tolerate also allows for the topic's deletion.
-func (t *topic) tolerate(w *world, what string, err error) {
-	t.Lock()
-	defer t.Unlock()
-	if err != nil && (!t.doomed || !errors.Is(err, partlog.ErrNotFound)) {
-		w.tolerate(what+" on "+t.name, err)
+func (t *topic) tolerate(w *world, asked tick, what string, err error) {
+	var deleted bool
+	t.locked(func() { deleted = t.doomed && errors.Is(err, partlog.ErrNotFound) })
+	if !deleted {
+		w.tolerateSince(asked, what+" on "+t.name, err)
 	}
 }
 
@@ -181,7 +181,7 @@ var send = operation{"Producer", func(c *client) error {
 		done := func(at partlog.Location, err error) {
 			defer answers.Done()
 			if gaveUp := errors.Is(err, partlog.ErrClosed) && c.ctx.Err() != nil; !gaveUp && !errors.Is(err, partlog.ErrUnknownOutcome) {
-				c.tolerate(c.w, "Send", err)
+				c.tolerate(c.w, c.asked, "Send", err)
 			}
 			c.Lock()
 			defer c.Unlock()
@@ -212,7 +212,7 @@ func (c *client) recentOffset() int64 {
 	return int64(max(0, len(c.at)-c.IntN(pick(c.dice, 5, 30, 200))))
 }
 
-// gapOr checks and swallows the error of a position that is lost.
+// gapOr checks a GapError against the ledger, and returns any other error.
 func (c *client) gapOr(err error) error {
 	gap, ok := errors.AsType[*partlog.GapError](err)
 	if !ok {
@@ -326,7 +326,9 @@ func (p *place) mayYieldTo(found *place, stopovers []int) bool {
 	return slices.ContainsFunc(p.topic.byKey[string(p.record.Key)], func(e *entry) bool { return e.tombstone() && wins(e) })
 }
 
-var maintain = operation{"Maintain", func(c *client) error { return c.unlessHarmed(c.life.Maintain(c.ctx)) }}
+var maintain = operation{"Maintain", func(c *client) error {
+	return c.withoutKnownDamage(c.life.Maintain(c.ctx), c.asked)
+}}
 
 var offsets = operation{"Offsets", func(c *client) error {
 	first, next, err := c.partition.Offsets(c.ctx)

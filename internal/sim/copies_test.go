@@ -18,12 +18,10 @@ var backup = operation{"Backup", func(c *client) error {
 	dir := fmt.Sprint("/backup-", c.asked)
 	err := c.life.Backup(c.ctx, dir)
 	if c.notef("Backup to %s: %v", dir, err); err != nil {
-		c.locked(func() {
-			if errors.Is(err, partlog.ErrDiverged) && slices.ContainsFunc(c.w.topics, (*topic).everLossy) {
-				err = nil
-			}
-		})
-		return c.unlessHarmed(err)
+		if errors.Is(err, partlog.ErrDiverged) && c.w.namesLossyPartition(err) {
+			return nil
+		}
+		return c.withoutKnownDamage(err, c.asked)
 	}
 	disk := c.w.disk.Clone()
 	disk.PowerCut("/", nil)
@@ -38,20 +36,26 @@ var readOnly = operation{"Open read-only", func(c *client) error {
 	c.w.guests.Add(1)
 	defer c.w.guests.Add(-1)
 	c.notef("read-only look at %s", c.ledger)
-	return c.unlessHarmed(c.checkCopy(clusterDir, partlog.Options{FS: c.w.disk.Mem, ReadOnly: true}))
+	return c.withoutKnownDamage(c.checkCopy(clusterDir, partlog.Options{FS: c.w.disk.Mem, ReadOnly: true}), c.asked)
 }}
 
-// unlessHarmed is for calls that read a replica's files themselves, and so may meet its damage.
-func (c *client) unlessHarmed(err error) error {
-	c.Lock()
-	defer c.Unlock()
-	if errors.Is(err, partlog.ErrCorrupt) && c.harmed > c.asked {
-		return nil
+// namesLossyPartition reports whether err is about a partition that was allowed to lose records.
+func (w *world) namesLossyPartition(err error) bool {
+	w.Lock()
+	defer w.Unlock()
+	gap, isGap := errors.AsType[*partlog.GapError](err)
+	for _, t := range w.topics {
+		for _, l := range t.ledgers {
+			named := isGap && gap.Topic == t.name && gap.Partition == l.number || strings.Contains(err.Error(), l.String())
+			if named && l.everLossy() {
+				return true
+			}
+		}
 	}
-	return err
+	return false
 }
 
-// checkCopy looks for all that was committed before the operation. A copy may hold more, which proves nothing.
+// checkCopy opens dir, and looks for all that was committed before the operation. It ignores any later records.
 func (c *client) checkCopy(dir string, o partlog.Options) error {
 	cluster, err := partlog.Open(dir, o)
 	if err != nil {
@@ -101,29 +105,12 @@ var verify = operation{"Verify", func(c *client) error {
 	damage, err := c.life.Verify(c.ctx)
 	c.notef("Verify: %v, %v", damage, err)
 	for _, d := range damage {
-		// Only a replica that was cleaned itself shows that a topic was compacted once, and it may have been moved away.
-		uneven := d.Position < 0 && c.w.makes(alterTopic.name) && c.everCompacted(d.Topic)
-		if !uneven && c.unlessHarmed(d.Err) != nil && (d.Offset >= 0 || !c.mayBeBad(d.File)) {
-			c.failf("no bit was flipped, yet Verify finds %+v", d)
+		if !c.namesHarm(d.Err.Error(), c.asked) {
+			c.failf("no harm excuses what Verify finds: %+v", d)
 		}
 	}
-	return c.unlessHarmed(err)
+	return c.withoutKnownDamage(err, c.asked)
 }}
-
-func (c *client) everCompacted(name string) bool {
-	c.Lock()
-	defer c.Unlock()
-	return slices.ContainsFunc(c.w.topics, func(t *topic) bool { return t.name == name && t.config.Compact })
-}
-
-// mayBeBad reports whether the text names a side file that was spoiled, or a segment's that a power cut may have
-// taken and the disk then refused to have rebuilt.
-func (c *client) mayBeBad(text string) bool {
-	c.Lock()
-	defer c.Unlock()
-	derived := strings.Contains(text, "index") || strings.Contains(text, ".seal")
-	return c.w.disk.namesSpoiled(text) || derived && slices.Max(c.cuts) > 0 && c.sum("fault: full disk")+c.sum("fault: failed call") > 0
-}
 
 var repair = operation{"Repair", func(c *client) error {
 	c.notef("Repair begins")
@@ -131,10 +118,7 @@ var repair = operation{"Repair", func(c *client) error {
 	if c.notef("Repair: %v, %v", lost, err); len(lost) > 0 {
 		c.failf("an intact replica exists, yet Repair gives up %v", lost)
 	}
-	if errors.Is(err, partlog.ErrCorrupt) && c.mayBeBad(err.Error()) { // on a stopped broker, or spoiled once more
-		return nil
-	}
-	return c.unlessHarmed(err)
+	return c.withoutKnownDamage(err, c.asked) // its broker may be stopped, or a fault may have harmed it again
 }}
 
 // inspect starts one of the calls that read the replicas' own files, within a while. It waits in no client's queue.

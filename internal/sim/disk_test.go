@@ -19,7 +19,7 @@ var errInjected = errors.New("injected input/output error")
 
 func brokerDir(broker int) string { return filepath.Join(clusterDir, fmt.Sprint("broker-", broker)) }
 
-// A trap waits for some disk calls, and then decides their fate.
+// A trap waits for some disk calls, and then lets spring fail, stall or admit each.
 type trap struct {
 	under       string   // a prefix of the path
 	ops         []vfs.Op // nil: all
@@ -30,16 +30,17 @@ type trap struct {
 // A disk is a vfs.Mem whose calls take virtual time and fall into traps.
 type disk struct {
 	*vfs.Mem
+	model     *model
 	slowCalls float64
 
-	mu      sync.Mutex
-	dice    dice
-	traps   []*trap
-	spoiled []string
+	mu    sync.Mutex
+	dice  dice
+	traps []*trap
+	full  map[string]int // by folder: how many faults fill it
 }
 
-func newDisk(d dice, slowCalls float64) *disk {
-	k := &disk{Mem: vfs.NewMem(), dice: d, slowCalls: slowCalls}
+func newDisk(m *model, d dice, slowCalls float64) *disk {
+	k := &disk{Mem: vfs.NewMem(), model: m, dice: d, slowCalls: slowCalls, full: map[string]int{}}
 	k.Intercept(k.intercept)
 	return k
 }
@@ -55,30 +56,49 @@ func (k *disk) set(t *trap) (remove func()) {
 	}
 }
 
-// spoil notes a failed write or a flipped bit, which a side file may keep for long. A log file must not.
-func (k *disk) spoil(path string) {
+// fill leaves no room under dir until free is called.
+func (k *disk) fill(dir string) (free func()) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if !strings.Contains(filepath.Base(path), ".log") {
-		k.spoiled = append(k.spoiled, path)
+	k.full[dir]++
+	makeRoom := k.Fill(dir)
+	return func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		makeRoom()
+		k.full[dir]--
 	}
 }
 
-func (k *disk) namesSpoiled(text string) bool {
+func (k *disk) isFull(path string) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return slices.ContainsFunc(k.spoiled, func(path string) bool { return strings.Contains(text, path) })
+	for dir, fills := range k.full {
+		if fills > 0 && within(path, dir) {
+			return true
+		}
+	}
+	return false
 }
 
-func (k *disk) intercept(call vfs.Call) error {
+// intercept runs before each call, and tells the model which files the call harms or mends.
+func (k *disk) intercept(call vfs.Call) (err error) {
 	delay, sprung := k.fate(call)
 	if delay > 0 {
 		time.Sleep(delay)
 	}
-	if sprung == nil {
-		return nil
+	if sprung != nil {
+		err = sprung.spring(call)
 	}
-	return sprung.spring(call)
+	if err != nil || call.Op == vfs.OpWrite && k.isFull(call.Path) {
+		k.model.refused(call)
+	}
+	if err == nil {
+		k.model.admitted(call)
+	} else if call.Op == vfs.OpWrite { // it stores half its bytes
+		k.model.harmFile(call.Path)
+	}
+	return err
 }
 
 func (k *disk) fate(call vfs.Call) (delay time.Duration, sprung *trap) {
@@ -100,7 +120,7 @@ func (k *disk) fate(call vfs.Call) (delay time.Duration, sprung *trap) {
 }
 
 func (w *world) checkLimits() {
-	synctest.Wait() // so that no guest comes or goes between the two counts
+	synctest.Wait() // so that no backup or read-only cluster opens or closes between the two counts
 	if files, _ := w.disk.Handles(); w.maxOpenFiles > 0 && files > w.maxOpenFiles && w.guests.Load() == 0 {
 		w.failf("%d files are open, and MaxOpenFiles is %d", files, w.maxOpenFiles)
 	}

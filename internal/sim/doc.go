@@ -13,8 +13,8 @@
 //  7. After Close, no goroutine, descriptor or mapping remains.
 //
 // A record may be lost in two cases only: an unclean election, and a lazy sync policy when MinISR brokers have lost
-// power before it was known to be synced. Verify may find only what was flipped or wiped, and side files that the disk
-// refused to write.
+// power before it was known to be synced. ErrCorrupt, and whatever Verify finds, must name a replica that was flipped
+// or wiped or a side file that the disk refused to write, and only until that is mended.
 //
 // Plain go test runs a few seconds of each test. For more:
 //

@@ -208,7 +208,7 @@ var reopen = fault{"close under load", func(w *world, _ dice) {
 	w.mustOpen()
 }}
 
-// someFolder is a broker's, or else the start of the metadata's file names.
+// someFolder picks a path prefix: a broker's folder, or the metadata files with broker -1.
 func (w *world) someFolder(d dice) (under string, broker int) {
 	if d.oneIn(6) {
 		return filepath.Join(clusterDir, "metadata"), -1
@@ -226,9 +226,6 @@ func failCalls(name string, ops ...vfs.Op) fault {
 			first.Do(func() { w.fired(name, "under %s", under) })
 			if w.notef("%v %s fails", call.Op, call.Path); broker >= 0 {
 				w.hurt[broker].Store(true)
-			}
-			if call.Op == vfs.OpWrite {
-				w.disk.spoil(call.Path)
 			}
 			return errInjected
 		}}))
@@ -251,7 +248,7 @@ func (w *world) stallCalls(under string, skip, times int) (resume func()) {
 	return func() { remove(); close(over) }
 }
 
-// hinder keeps a broker from hearing of what follows, in one way or another, until it is let go.
+// hinder usually stalls or stops a broker, or stalls its disk, so that it misses metadata changes until letGo.
 func (w *world) hinder(d dice, broker int) (letGo func()) {
 	switch way := d.IntN(6); {
 	case w.down[broker]:
@@ -272,7 +269,8 @@ func (w *world) hinder(d dice, broker int) (letGo func()) {
 var fillDisk = fault{"full disk", func(w *world, d dice) {
 	dir := pick(d, clusterDir, brokerDir(d.IntN(w.brokers)), brokerDir(d.IntN(w.brokers)))
 	w.fired("full disk", "%s", dir)
-	w.lasting(d, w.disk.Fill(dir))
+	w.locked(func() { w.diskFull = ongoing })
+	w.lasting(d, w.disk.fill(dir))
 }}
 
 var loseAck = onTarget("lost acknowledgement", func(w *world, _ dice, to target) {
@@ -281,7 +279,7 @@ var loseAck = onTarget("lost acknowledgement", func(w *world, _ dice, to target)
 })
 
 // onSpareReplica harms the files of one replica while others are in sync, and makes no other fault until it is whole.
-func onSpareReplica(name string, harm func(w *world, d dice, broker int, dir string)) fault {
+func onSpareReplica(name string, damage func(w *world, d dice, broker int, dir string)) fault {
 	return onTarget(name, func(w *world, d dice, to target) {
 		if !w.calm() {
 			return
@@ -291,11 +289,11 @@ func onSpareReplica(name string, harm func(w *world, d dice, broker int, dir str
 			return
 		}
 		broker := pick(d, slices.Concat(status.ISR, []int{status.Leader})...)
-		w.locked(func() { w.harmed = ongoing })
-		defer w.locked(func() { w.harmed = w.now() })
+		dir := filepath.Join(brokerDir(broker), to.String())
+		defer w.harmReplica(dir)()
 		w.losingPower(func() {
 			w.dispatch(d, w.burst/2)
-			harm(w, d, broker, filepath.Join(brokerDir(broker), to.String()))
+			damage(w, d, broker, dir)
 			w.dispatch(d, w.burst/2)
 			for range 3 { // one finds the damage, and the others meet the rebuild
 				w.inspect(d, d.between(time.Millisecond, 50*time.Millisecond))
@@ -318,7 +316,7 @@ func (w *world) filesIn(dir string) (paths []string) {
 }
 
 var wipe = onSpareReplica("wiped replica", func(w *world, _ dice, broker int, dir string) {
-	_ = w.stop(broker) // nothing is in the way of its going
+	_ = w.stop(broker) // no other fault is under way
 	w.fired("wiped replica", "%s", dir)
 	for _, path := range append(w.filesIn(dir), dir) {
 		w.tolerate("wipe", w.disk.Remove(path))
@@ -329,7 +327,7 @@ var wipe = onSpareReplica("wiped replica", func(w *world, _ dice, broker int, di
 
 var flipBit = onSpareReplica("flipped bit", func(w *world, d dice, broker int, dir string) {
 	if d.oneIn(2) {
-		_ = w.stop(broker) // nothing is in the way of its going
+		_ = w.stop(broker) // no other fault is under way
 		defer w.start(broker)
 	}
 	paths := w.filesIn(dir)
@@ -348,7 +346,9 @@ var flipBit = onSpareReplica("flipped bit", func(w *world, d dice, broker int, d
 		if used > 0 {
 			at := d.IntN(used)
 			w.fired("flipped bit", "%s, byte %d", path, at)
-			w.disk.spoil(path)
+			if segmentSideFiles(path) != nil { // Verify skips those of a growing segment, so this may outlast the repair
+				w.harmFile(path)
+			}
 			_, err = file.WriteAt([]byte{data[at] ^ 1<<d.IntN(8)}, int64(at))
 			w.tolerate("flip", err)
 			w.tolerate("flip", file.Sync())

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/partlog/partlog"
@@ -40,6 +41,7 @@ func (w *world) member(l *life, g group, d dice) {
 		topics = append(topics, topicName(i))
 	}
 	for l.over.Err() == nil {
+		asked, missing := w.begin(), w.mayBeMissing(l)
 		var err error
 		if g == polling {
 			err = w.poll(l, topics, d)
@@ -47,10 +49,26 @@ func (w *world) member(l *life, g group, d dice) {
 			err = w.consume(l, topics, d)
 		}
 		w.notef("a %s member leaves: %v", g, err)
-		if w.tolerate(g.String(), err, partlog.ErrNotFound, partlog.ErrUnknownOutcome); err != nil {
+		names := func(topic string) bool { return strings.Contains(err.Error(), topic) }
+		if !errors.Is(err, partlog.ErrNotFound) || !slices.ContainsFunc(missing, names) {
+			w.tolerateSince(asked, g.String(), err, partlog.ErrUnknownOutcome)
+		}
+		if err != nil {
 			nap(l.over, d.between(100*time.Millisecond, 5*time.Second))
 		}
 	}
+}
+
+// mayBeMissing gives the topics that have yet to be created, or that may be deleted at any moment.
+func (w *world) mayBeMissing(l *life) (names []string) {
+	w.Lock()
+	defer w.Unlock()
+	for _, t := range w.topics {
+		if l.handles[t] == nil || w.recreates(t.name) {
+			names = append(names, t.name)
+		}
+	}
+	return names
 }
 
 func (w *world) onGap(g group) func(partlog.Gap) error {
@@ -136,7 +154,7 @@ func (w *world) polled(records []partlog.Record, h *hold) (places []*place) {
 	return places
 }
 
-// checkTurn fails if the group has yet to finish the last record before it that it must wait for.
+// checkTurn checks a group's order: of the earlier records that waitsFor picks, it must have finished the nearest.
 func (p *place) checkTurn(g group, waitsFor func(*place) bool) {
 	for offset := p.offset - 1; offset >= p.ledger.justified && !p.handled[g] && !p.mayBeLost(); offset-- {
 		for before := range p.ledger.kept(offset, offset+1) {

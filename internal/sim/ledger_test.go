@@ -32,6 +32,7 @@ type deletion struct {
 
 func (l *ledger) String() string { return fmt.Sprint(l.name, "-", l.number) }
 
+// lossSince reports whether a fault after then was allowed to lose a record, which may be known to be synced.
 func (l *ledger) lossSince(then tick, synced bool) bool {
 	if l.unclean > then {
 		return true
@@ -60,6 +61,7 @@ func (l *ledger) kept(from, to int64) iter.Seq[*place] {
 	}
 }
 
+// takes notes that an entry went to this partition.
 func (l *ledger) takes(e *entry) {
 	if e.partition != routed && e.partition != l.number {
 		l.failf("#%d is in both %s and partition %d", e.id, l, e.partition)

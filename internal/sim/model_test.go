@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -28,12 +27,21 @@ type model struct {
 	clock   tick
 	entries []*entry // by id
 	cuts    []tick   // by broker: when it last lost what it had not synced
-	harmed  tick     // when the last flipped bit or wiped replica was mended
+
+	harms    []*harm
+	setAside []string // where brokers have moved the folders of harmed replicas
+	diskFull tick     // when the cluster last recovered from a full disk
 }
 
 func (m *model) now() tick {
 	m.clock++
 	return m.clock
+}
+
+// begin gives the tick at which a call starts. It takes the lock.
+func (m *model) begin() (asked tick) {
+	m.locked(func() { asked = m.now() })
+	return asked
 }
 
 func (m *model) locked(f func()) {
@@ -42,29 +50,32 @@ func (m *model) locked(f func()) {
 	f()
 }
 
-// A topic is one life of a name.
+// A topic lasts from its creation to its deletion. Another may then take its name.
 type topic struct {
 	*model
-	name      string
-	id        int64               // 0 until a location shows it
-	config    partlog.TopicConfig // the most forgiving of those that it may have had
-	doomed    bool                // its deletion has been asked for
-	lazyUntil tick
-	everyOnly bool // it has never been under SyncNever
-	ledgers   map[int]*ledger
-	sent      []*entry
-	byKey     map[string][]*entry
+	name           string
+	id             int64               // 0 until a location shows it
+	config         partlog.TopicConfig // the most forgiving of those that it may have had
+	doomed         bool                // its deletion has been asked for
+	lazyUntil      tick
+	mostMinISR     int  // that was ever asked for
+	fewestReplicas int  // likewise
+	everyOnly      bool // it has never been under SyncNever
+	ledgers        map[int]*ledger
+	sent           []*entry
+	byKey          map[string][]*entry
 }
 
 func (m *model) newTopic(name string, c partlog.TopicConfig) *topic {
-	t := &topic{model: m, name: name, config: c, everyOnly: true, ledgers: map[int]*ledger{}, byKey: map[string][]*entry{}}
+	t := &topic{model: m, name: name, config: c, everyOnly: true, fewestReplicas: c.Replicas, ledgers: map[int]*ledger{}, byKey: map[string][]*entry{}}
 	t.allow(c)
 	return t
 }
 
-// allow comes before a config may take effect.
+// allow widens what is expected of the topic to cover c. Call it before c may take effect.
 func (t *topic) allow(c partlog.TopicConfig) {
 	have := &t.config
+	t.mostMinISR, t.fewestReplicas = max(t.mostMinISR, c.MinISR), min(t.fewestReplicas, c.Replicas)
 	have.MinISR, have.Compact = min(have.MinISR, c.MinISR), have.Compact || c.Compact
 	have.MaxAge, have.MaxBytes = leastPositive(have.MaxAge, c.MaxAge), leastPositive(have.MaxBytes, c.MaxBytes)
 	have.SegmentBytes = max(have.SegmentBytes, c.SegmentBytes)
@@ -87,10 +98,7 @@ func (t *topic) ledger(partition int) *ledger {
 	return t.ledgers[partition]
 }
 
-func (t *topic) everLossy() bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(t.ledgers)), (*ledger).everLossy)
-}
-
+// routed stands for a partition that the partitioner chooses.
 const routed = -1
 
 // An entry is a record that was sent.
@@ -109,7 +117,7 @@ type entry struct {
 
 func (e *entry) tombstone() bool { return e.record.Value == nil }
 
-// send makes up a record that no other is like, and returns a copy that the caller may spoil.
+// send makes up a record that no other is like, and returns a copy that the caller may overwrite.
 func (t *topic) send(d dice, partition, size int) (*entry, partlog.Record) {
 	e := &entry{id: len(t.entries), topic: t, partition: partition, sent: t.now(), sentAt: time.Now(), answered: ongoing}
 	r := partlog.Record{

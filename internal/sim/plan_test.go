@@ -113,11 +113,7 @@ func randomSync(d dice) partlog.SyncPolicy {
 
 // recreates reports whether a name may come to mean another topic.
 func (p *plan) recreates(name string) bool {
-	return name == topicName(len(p.topics)-1) && p.makes(recreateTopic.name)
-}
-
-func (p *plan) makes(name string) bool {
-	return slices.ContainsFunc(p.faultMix, func(f fault) bool { return f.name == name })
+	return name == topicName(len(p.topics)-1) && slices.ContainsFunc(p.faultMix, func(f fault) bool { return f.name == recreateTopic.name })
 }
 
 func topicName(i int) string { return "t" + strconv.Itoa(i) }

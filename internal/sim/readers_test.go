@@ -34,7 +34,7 @@ func (w *world) tail(l *life, t *topic, handle *partlog.Topic, d dice) {
 				ledger.tail = cursor{started: true, next: gap.To, position: partlog.Position{Partition: gap.Partition, Offset: gap.To}}
 			})
 		} else if err != nil {
-			t.tolerate(w, "Tail", err)
+			t.tolerate(w, asked, "Tail", err)
 			nap(l.over, time.Second)
 		}
 	}
@@ -50,7 +50,7 @@ func tailOf(handle *partlog.Topic, from partlog.Start, d dice) iter.Seq2[[]partl
 	}
 }
 
-// follow returns nil when it feels like starting afresh.
+// follow checks each record. It now and then returns nil, so that the caller resumes from its positions.
 func (w *world) follow(l *life, t *topic, batches iter.Seq2[[]partlog.Record, error], asked tick, d dice) error {
 	for records, err := range batches {
 		if err != nil {

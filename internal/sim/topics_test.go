@@ -10,7 +10,7 @@ import (
 	"github.com/partlog/partlog"
 )
 
-// ensureTopics gives the clients each topic that they lack, once the deletion of its namesake is through.
+// ensureTopics finishes any deletion that was asked for, and then opens or creates each topic that the clients lack.
 func (w *world) ensureTopics() {
 	for i, t := range w.topics {
 		ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
@@ -93,18 +93,19 @@ func (w *world) planned(to target) partlog.TopicConfig {
 	return w.plan.topics[slices.Index(w.topics, to.topic)]
 }
 
-// move waits for no longer than it is told. The move goes on.
+// move starts a reassignment, which goes on in the background if it takes longer than wait.
 func (w *world) move(to target, brokers []int, wait time.Duration) {
 	ctx, cancel := context.WithTimeout(context.Background(), wait)
 	defer cancel()
+	w.locked(func() { to.fewestReplicas = min(to.fewestReplicas, len(brokers)) })
 	err := w.life.Reassign(ctx, to.name, to.number, brokers)
 	w.notef("Reassign %s to %v: %v", to, brokers, err)
-	w.tolerate("Reassign", w.unlessBelowMinISR(err))
+	w.tolerate("Reassign", unlessBelowMinISR(err, len(brokers), to.mostMinISR))
 }
 
-// unlessBelowMinISR is for the second of a move to few replicas and a rise of MinISR, which is refused.
-func (w *world) unlessBelowMinISR(err error) error {
-	if errors.Is(err, partlog.ErrInvalid) && strings.Contains(err.Error(), "MinISR") && w.makes("move away and back") && w.makes("topic altered") {
+// unlessBelowMinISR excuses the refusal of a change that may have left a partition with fewer replicas than MinISR.
+func unlessBelowMinISR(err error, replicas, minISR int) error {
+	if replicas < minISR && errors.Is(err, partlog.ErrInvalid) && strings.Contains(err.Error(), "MinISR") {
 		return nil
 	}
 	return err
@@ -192,7 +193,7 @@ var alterTopic = onTarget("topic altered", func(w *world, d dice, to target) {
 		*have = c
 	})
 	w.notef("AlterTopic: %v", err)
-	w.tolerate("AlterTopic", w.unlessBelowMinISR(err))
+	w.tolerate("AlterTopic", unlessBelowMinISR(err, to.fewestReplicas, c.MinISR))
 	w.locked(func() {
 		if err == nil && !c.Sync.Lazy() && to.lazyUntil == ongoing {
 			to.lazyUntil = w.now()

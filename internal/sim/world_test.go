@@ -18,7 +18,7 @@ import (
 	"github.com/partlog/partlog/replica"
 )
 
-// patience is the virtual time in which anything must end, once the faults in its way have.
+// patience is how long, in virtual time, a call may take once the faults that block it have ended.
 const patience = 5 * time.Minute
 
 // A world is one run. Its own goroutine hands out the work and makes the faults, one after another.
@@ -53,7 +53,7 @@ type life struct {
 
 func newWorld(t *testing.T, p plan, h *history) *world {
 	w := &world{model: &model{history: h, cuts: make([]tick, p.brokers)}, plan: p, t: t, dice: newDice(p.seed, 1)}
-	w.disk, w.goroutines = newDisk(w.dice.fork(), p.slowCalls), runtime.NumGoroutine()
+	w.disk, w.goroutines = newDisk(w.model, w.dice.fork(), p.slowCalls), runtime.NumGoroutine()
 	w.down, w.hurt = make([]bool, p.brokers), make([]atomic.Bool, p.brokers)
 	h.notef("%d brokers, %d clients, MaxOpenFiles %d, MaxDiskBytes %d, unreliable wire %t",
 		p.brokers, p.clients, p.maxOpenFiles, p.maxDiskBytes, p.unreliableWire)
@@ -109,7 +109,7 @@ func (lenient) Cleanup(func()) {}
 
 func (lenient) Fatalf(format string, args ...any) { panic(refusal{fmt.Errorf(format, args...)}) }
 
-// call runs something that must end, and returns partlogtest's refusal, if any.
+// call fails the run if f panics or hangs. It returns what partlogtest would have failed the test for, if anything.
 func (w *world) call(what string, f func()) error {
 	done := make(chan error, 1)
 	go func() {
@@ -132,7 +132,7 @@ func (w *world) call(what string, f func()) error {
 	}
 }
 
-// eventually waits until nothing is amiss.
+// eventually polls until amiss describes no problem, and fails the run if that takes too long.
 func (w *world) eventually(amiss func() string) bool {
 	for pause, began := time.Millisecond, time.Now(); !w.failed(); pause = min(2*pause, 5*time.Second) {
 		what := amiss()
@@ -231,20 +231,27 @@ func (w *world) checkNothingRemains(l *life) {
 	}
 }
 
-// tolerate fails the run unless err is nil, one that a fault explains, or one of the others.
+// tolerate is tolerateSince for the world's own goroutine, whose calls never overlap the end of an excuse.
 func (w *world) tolerate(what string, err error, others ...error) {
+	w.tolerateSince(w.begin(), what, err, others...)
+}
+
+// tolerateSince fails the run unless err is nil, one of the others, or explained by a fault that was not over at asked.
+func (w *world) tolerateSince(asked tick, what string, err error, others ...error) {
 	if err == nil {
 		return
 	}
-	if errors.Is(err, partlog.ErrCorrupt) {
-		w.failf("%s: an intact replica exists, yet %v", what, err)
+	if errors.Is(err, partlog.ErrCorrupt) || strings.Contains(err.Error(), partlog.ErrCorrupt.Error()) {
+		w.failf("%s: no harm excuses %v", what, err)
 	}
 	if w.closing.Load() {
 		others = append(others, partlog.ErrClosed, context.Canceled)
 	}
-	if w.maxDiskBytes > 0 || w.sum("fault: full disk") > 0 {
-		others = append(others, partlog.ErrDiskFull)
-	}
+	w.locked(func() {
+		if w.maxDiskBytes > 0 || w.diskFull > asked {
+			others = append(others, partlog.ErrDiskFull)
+		}
+	})
 	// Some errors keep only the text of their cause, and so does partlogtest.
 	for _, known := range append(others, errInjected, errKilled, context.DeadlineExceeded, partlog.ErrNotEnoughReplicas) {
 		if errors.Is(err, known) || strings.Contains(err.Error(), known.Error()) {
