@@ -128,8 +128,8 @@ func Open(dir string, o Options) (*Cluster, error) {
 	if err != nil {
 		return nil, errors.Join(err, c.fleet.Close(), folder.Close())
 	}
-	c.groups.Watch(c.fleet.CommitsMoved)
-	c.fleet.UseCommits(c.groups.Committed)
+	c.groups.Offsets.Watch(c.fleet.CommitsMoved)
+	c.fleet.UseCommits(c.groups.Offsets.Committed)
 	return c, nil
 }
 

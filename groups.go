@@ -28,7 +28,7 @@ func (c *Cluster) GroupOffsets(ctx context.Context, group string) ([]GroupOffset
 	if err := c.groups.refresh(ctx); err != nil {
 		return nil, err
 	}
-	commits, err := c.groups.Commits(ctx, group)
+	commits, err := c.groups.Offsets.Commits(ctx, group)
 	if err != nil {
 		return nil, err
 	}
@@ -162,7 +162,7 @@ func (g *groups) refresh(ctx context.Context) error {
 	if !g.fleet.Registry.ReadOnly() {
 		return nil
 	}
-	return g.Load(ctx)
+	return g.Offsets.Load(ctx)
 }
 
 // Groups lists the groups as they are now, or as last known if a read-only cluster cannot tell.

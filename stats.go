@@ -108,7 +108,7 @@ func topicStats(t *broker.Topic) (stats TopicStats, statuses []broker.Status) {
 func (g *groups) known() map[string][]Position {
 	known := map[string][]Position{}
 	for _, name := range g.Groups() {
-		known[name], _ = g.Commits(context.Background(), name) // it fails only once closed
+		known[name], _ = g.Offsets.Commits(context.Background(), name) // it fails only once closed
 	}
 	return known
 }

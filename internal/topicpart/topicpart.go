@@ -2,6 +2,7 @@
 package topicpart
 
 import (
+	"cmp"
 	"strconv"
 
 	"github.com/partlog/partlog/record"
@@ -17,6 +18,16 @@ type Key struct {
 
 // Of returns the partition that a position is in.
 func Of(at record.Position) Key { return Key{at.Topic, at.TopicID, at.Partition} }
+
+// Compare orders keys by topic name, partition and topic id.
+func (k Key) Compare(other Key) int {
+	return cmp.Or(cmp.Compare(k.Topic, other.Topic), cmp.Compare(k.Partition, other.Partition), cmp.Compare(k.TopicID, other.TopicID))
+}
+
+// At returns the position of an offset in the partition.
+func (k Key) At(offset int64, epoch int32) record.Position {
+	return record.Position{Topic: k.Topic, TopicID: k.TopicID, Partition: k.Partition, Offset: offset, Epoch: epoch}
+}
 
 // String gives the name of the partition's folders, such as "orders-0".
 func (k Key) String() string { return k.Topic + "-" + strconv.Itoa(k.Partition) }

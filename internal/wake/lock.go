@@ -1,6 +1,9 @@
 package wake
 
-import "context"
+import (
+	"cmp"
+	"context"
+)
 
 // A Lock may be held across a disk call or a wait. Unlike a sync.Mutex, a context can end the wait for it, and
 // testing/synctest lets time pass while a goroutine waits.
@@ -35,5 +38,20 @@ func (l Lock) LockContext(ctx context.Context) error {
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
+	}
+}
+
+// LockWhile is Lock, but fails once either context has ended, even if the lock is free. For owner it returns the cause.
+func (l Lock) LockWhile(ctx, owner context.Context) error {
+	if err := cmp.Or(context.Cause(owner), ctx.Err()); err != nil {
+		return err
+	}
+	select {
+	case l <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-owner.Done():
+		return context.Cause(owner)
 	}
 }

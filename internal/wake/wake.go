@@ -39,38 +39,53 @@ func (s *Signal) Broadcast() {
 	}
 }
 
-// Watchers is a set of callbacks. The zero value is empty, and Call takes no lock.
-type Watchers struct {
+// Callbacks is a set of functions of type F. The zero value is empty, and All takes no lock.
+type Callbacks[F any] struct {
 	mu   sync.Mutex
-	list atomic.Pointer[[]*func()]
+	list atomic.Pointer[[]*F]
 }
 
-// Add registers f until stop is called. A Call that is under way may still run it once after that.
-func (w *Watchers) Add(f func()) (stop func()) {
-	w.edit(func(list []*func()) []*func() { return append(list, &f) })
+// Add registers f until stop is called. A loop over All that is under way may still run it once after that.
+func (w *Callbacks[F]) Add(f F) (stop func()) {
+	w.edit(func(list []*F) []*F { return append(list, &f) })
 	return func() {
-		w.edit(func(list []*func()) []*func() {
-			return slices.DeleteFunc(list, func(g *func()) bool { return g == &f })
-		})
+		w.edit(func(list []*F) []*F { return slices.DeleteFunc(list, func(g *F) bool { return g == &f }) })
 	}
 }
 
-func (w *Watchers) edit(change func([]*func()) []*func()) {
+func (w *Callbacks[F]) edit(change func([]*F) []*F) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	var list []*func()
-	if old := w.list.Load(); old != nil {
-		list = slices.Clone(*old)
-	}
-	w.list.Store(new(change(list)))
+	w.list.Store(new(change(slices.Clone(w.All()))))
 }
+
+// All returns the functions. The caller must not change the slice.
+func (w *Callbacks[F]) All() []*F {
+	if list := w.list.Load(); list != nil {
+		return *list
+	}
+	return nil
+}
+
+// Watchers are callbacks that take no argument.
+type Watchers struct{ Callbacks[func()] }
 
 // Call runs each callback.
 func (w *Watchers) Call() {
-	if list := w.list.Load(); list != nil {
-		for _, f := range *list {
-			(*f)()
-		}
+	for _, f := range w.All() {
+		(*f)()
+	}
+}
+
+// Await waits until done is closed or ctx ends. If owner ends first, it returns owner's cause.
+func Await(ctx, owner context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-owner.Done():
+		return context.Cause(owner)
 	}
 }
 

@@ -1,6 +1,5 @@
-// Package membership runs consumer groups for a coordinator: who is a member,
-// who owns each partition, and how far each group has got. It knows no broker
-// and reads no records. [Open] starts a [Session], and [Session.Join] adds a [Member].
+// Package membership runs consumer groups for a coordinator: who is a member, and who owns each partition. It knows no
+// broker and reads no records. [Open] starts a [Session], and [Session.Join] adds a [Member].
 //
 // # Rebalances
 //
@@ -13,9 +12,7 @@
 //
 // # Commits
 //
-// A commit names the [Lease] under which its records were read, and is
-// [log.ErrFenced] once that has ended. A group's commits reach the store one
-// call at a time, in order, and only move forward; [Member.Rewind] and
-// [Session.Seek] are the ways back. They belong to a topic id, so a recreated
-// topic inherits none, and they never expire.
+// An [offsets.Table] keeps the commits, and this package decides who may change them. A member's commit names the
+// [Lease] under which its records were read, and is [log.ErrFenced] once that has ended. Commits only move forward,
+// except by [Member.Rewind] and [Session.Seek].
 package membership

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/partlog/partlog/group"
+	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/record"
 )
 
@@ -21,7 +22,7 @@ type fixture struct {
 
 	mu         sync.Mutex
 	catalog    map[string]Topic
-	stored     map[string]commits
+	stored     map[string]map[topicpart.Key]record.Position
 	saves      int
 	beforeSave func() error
 	loadErr    error
@@ -53,10 +54,10 @@ func (s store) Save(_ context.Context, group string, next []record.Position) err
 	defer s.mu.Unlock()
 	s.saves++
 	if s.stored[group] == nil {
-		s.stored[group] = commits{}
+		s.stored[group] = map[topicpart.Key]record.Position{}
 	}
 	for _, p := range next {
-		s.stored[group].put(p)
+		s.stored[group][topicpart.Of(p)] = p
 	}
 	return nil
 }
@@ -70,7 +71,7 @@ func (s store) Delete(_ context.Context, group string) error {
 
 // newFixture serves one topic, "a", whose id is 1.
 func newFixture(t testing.TB, partitions int, assignor group.Assignor) *fixture {
-	f := &fixture{t: t, catalog: map[string]Topic{"a": {"a", 1, partitions}}, stored: map[string]commits{}}
+	f := &fixture{t: t, catalog: map[string]Topic{"a": {Name: "a", ID: 1, Partitions: partitions}}, stored: map[string]map[topicpart.Key]record.Position{}}
 	var err error
 	f.coordinator, err = group.NewCoordinator(group.Config{Assignor: assignor, Offsets: store{f}})
 	require.NoError(t, err)
@@ -116,7 +117,7 @@ func (f *fixture) join() *Member {
 
 // committed is group g's commit in partition 0, or -1.
 func (f *fixture) committed() int64 {
-	if p, ok := f.Committed("g", "a", 1, 0); ok {
+	if p, ok := f.Offsets.Committed("g", "a", 1, 0); ok {
 		return p.Offset
 	}
 	return -1

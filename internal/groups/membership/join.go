@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/partlog/partlog/internal/groups/offsets"
+	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
 )
@@ -26,7 +28,7 @@ type MemberConfig struct {
 }
 
 // Join adds a member to a group. It waits for the plan that includes the
-// member, but not for others to give up their partitions.
+// member, but not for others to give up tsuccessor partitions.
 func (s *Session) Join(ctx context.Context, c MemberConfig) (*Member, error) {
 	m, topics, err := s.newMember(c)
 	if err != nil {
@@ -35,24 +37,24 @@ func (s *Session) Join(ctx context.Context, c MemberConfig) (*Member, error) {
 	return s.admit(ctx, m, c, topics)
 }
 
-// Rejoin adds a member in place of one that has died. It hears of topics that were deleted meanwhile as that one
-// would have, and goes on with the others.
+// Rejoin adds a member in place of one that has died. Unlike Join, it succeeds if a topic has been deleted meanwhile:
+// the new member's Err reports that once.
 func (m *Member) Rejoin(ctx context.Context, c MemberConfig) (*Member, error) {
 	s := m.session
-	heir := s.blankMember(c)
+	successor := s.blankMember(c)
 	s.mu.Lock()
-	heir.topicIDs, heir.trouble = slices.Clone(m.topicIDs), m.trouble
+	successor.topicIDs, successor.unreported = slices.Clone(m.topicIDs), m.unreported
 	s.mu.Unlock()
-	topics, err := s.lookUp(c.Group, heir.topics)
-	if err != nil || !slices.EqualFunc(topics, heir.topicIDs, func(t Topic, id int64) bool { return t.ID == id }) {
-		topics = nil // Start was not meant for what has taken their place
+	topics, err := s.lookUp(c.Group, successor.topics)
+	if err != nil || !slices.EqualFunc(topics, successor.topicIDs, func(t Topic, id int64) bool { return t.ID == id }) {
+		topics = nil // a topic was deleted or recreated, and Start does not apply to a new one
 	}
-	return s.admit(ctx, heir, c, topics)
+	return s.admit(ctx, successor, c, topics)
 }
 
 // admit stores the start of those topics that are new to the group, and waits for the member's first plan.
 func (s *Session) admit(ctx context.Context, m *Member, c MemberConfig, topics []Topic) (*Member, error) {
-	var first *round
+	var first *rebalance
 	err := s.administer(ctx, c.Group, func(g *groupState) error {
 		if s.Members(g.name) >= maxMembers {
 			return fmt.Errorf("group %q: %w: it has %d members, which is the limit", g.name, record.ErrInvalid, maxMembers)
@@ -68,7 +70,7 @@ func (s *Session) admit(ctx context.Context, m *Member, c MemberConfig, topics [
 		g.lastID++
 		m.id, m.group = g.lastID, g
 		g.members[m.id] = m
-		first = s.nextRound(g)
+		first = s.nextRebalance(g)
 		first.joiners = append(first.joiners, m)
 		return nil
 	})
@@ -76,7 +78,7 @@ func (s *Session) admit(ctx context.Context, m *Member, c MemberConfig, topics [
 		return nil, err
 	}
 
-	err = s.await(ctx, first.done)
+	err = wake.Await(ctx, s.ctx, first.done)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err = cmp.Or(m.ended, err); err != nil {
@@ -88,7 +90,7 @@ func (s *Session) admit(ctx context.Context, m *Member, c MemberConfig, topics [
 }
 
 func (s *Session) newMember(c MemberConfig) (*Member, []Topic, error) {
-	switch err := checkName(c.Group); {
+	switch err := offsets.CheckName(c.Group); {
 	case s.ctx.Err() != nil:
 		return nil, nil, errClosed
 	case err != nil:
@@ -133,7 +135,7 @@ func (s *Session) storeStart(ctx context.Context, g *groupState, topics []Topic,
 	fresh := map[string]Topic{}
 	s.mu.Lock()
 	for _, t := range topics {
-		if !g.commits.cover(t) && !g.reads(t.Name) {
+		if !s.Offsets.HasIn(g.name, t) && !g.reads(t.Name) {
 			fresh[t.Name] = t
 		}
 	}
@@ -152,7 +154,7 @@ func (s *Session) storeStart(ctx context.Context, g *groupState, topics []Topic,
 			start = append(start, p)
 		}
 	}
-	return s.writeAsAdmin(ctx, g, overwrite, start)
+	return s.writeAsAdmin(ctx, g, offsets.Overwrite, start)
 }
 
 // reads reports whether any member subscribes to the topic.

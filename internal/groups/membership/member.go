@@ -6,6 +6,9 @@ import (
 	"time"
 
 	"github.com/partlog/partlog/group"
+	"github.com/partlog/partlog/internal/groups/offsets"
+	"github.com/partlog/partlog/internal/topicpart"
+	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
 )
@@ -17,7 +20,7 @@ const (
 	freezeThreshold = time.Second
 )
 
-// A Member is one consumer's place in a group. It sends no heartbeats: it lives
+// A Member is one consumer in a group. It sends no heartbeats: it lives
 // until it leaves, or stays out of a poll for longer than its MaxPollTime. It is
 // safe for concurrent use.
 type Member struct {
@@ -28,13 +31,13 @@ type Member struct {
 	maxPollTime time.Duration
 	changed     chan struct{}
 
-	topicIDs []int64 // as last seen; 0: missing
-	holder   *holder // nil until its first round
-	trouble  error   // to be reported once
-	ended    error   // why it is no longer a member
-	timer    *time.Timer
-	deadline time.Time // zero during a poll
-	excused  bool      // this absence was extended after a freeze
+	topicIDs   []int64   // as last seen; 0: missing
+	assignee   *assignee // nil until its first rebalance
+	unreported error     // to be reported once
+	ended      error     // why it is no longer a member
+	timer      *time.Timer
+	deadline   time.Time // zero during a poll
+	extended   bool      // the deadline has been put off once, after a freeze
 }
 
 // A Lease is one member's ownership of one partition, for one stretch of time.
@@ -57,11 +60,11 @@ func (m *Member) Changed() <-chan struct{} { return m.changed }
 func (m *Member) Leases() []Lease {
 	m.session.mu.Lock()
 	defer m.session.mu.Unlock()
-	seats := m.group.ownership.show(m.holder)
-	leases := make([]Lease, len(seats))
-	for i, s := range seats {
-		next, _ := m.group.commits.get(s.key)
-		leases[i] = Lease{ID: s.lease, Next: next, Revoked: s.heir != m.holder}
+	assignments := m.group.ownership.show(m.assignee)
+	leases := make([]Lease, len(assignments))
+	for i, s := range assignments {
+		next, _ := m.session.Offsets.Committed(m.group.name, s.Topic, s.TopicID, s.Partition)
+		leases[i] = Lease{ID: s.lease, Next: next, Revoked: s.target != m.assignee}
 	}
 	return leases
 }
@@ -75,8 +78,8 @@ func (m *Member) Err() error {
 	if m.ended != nil {
 		return m.ended
 	}
-	err := m.trouble
-	m.trouble = nil
+	err := m.unreported
+	m.unreported = nil
 	return err
 }
 
@@ -85,7 +88,7 @@ func (m *Member) Release(leases ...Lease) {
 	m.session.mu.Lock()
 	defer m.session.mu.Unlock()
 	for _, l := range leases {
-		m.group.ownership.release(m.holder, keyOf(l.Next), l.ID)
+		m.group.ownership.release(m.assignee, topicpart.Of(l.Next), l.ID)
 	}
 	m.group.announce()
 }
@@ -93,15 +96,15 @@ func (m *Member) Release(leases ...Lease) {
 // Commit returns once the group's commits are durably at or past these
 // positions. If any lease has ended it is [log.ErrFenced], and stores nothing.
 func (m *Member) Commit(ctx context.Context, commits ...Commit) error {
-	return m.write(ctx, advance, commits)
+	return m.write(ctx, offsets.Advance, commits)
 }
 
 // Rewind lowers the group's commit to c if it is past it, as after the log has lost its tail.
 func (m *Member) Rewind(ctx context.Context, c Commit) error {
-	return m.write(ctx, rewind, []Commit{c})
+	return m.write(ctx, offsets.Rewind, []Commit{c})
 }
 
-func (m *Member) write(ctx context.Context, kind writeKind, commits []Commit) error {
+func (m *Member) write(ctx context.Context, kind offsets.Kind, commits []Commit) error {
 	s, g := m.session, m.group
 	if s.ctx.Err() != nil {
 		return errClosed
@@ -127,18 +130,18 @@ func (m *Member) write(ctx context.Context, kind writeKind, commits []Commit) er
 	if err != nil {
 		return err
 	}
-	return s.awaitWrite(ctx, g, w)
+	return s.Offsets.Await(ctx, w)
 }
 
-// enqueue checks the leases and takes its place in the queue in one step.
-func (m *Member) enqueue(kind writeKind, commits []Commit, next []record.Position) (*write, error) {
+// enqueue checks the leases and queues the write under one lock, so that no partition moves in between.
+func (m *Member) enqueue(kind offsets.Kind, commits []Commit, next []record.Position) (*offsets.Write, error) {
 	m.session.mu.Lock()
 	defer m.session.mu.Unlock()
 	if m.ended != nil {
 		return nil, m.ended
 	}
 	for _, c := range commits {
-		if !m.group.ownership.holds(m.holder, keyOf(c.Next), c.Lease) {
+		if !m.group.ownership.holds(m.assignee, topicpart.Of(c.Next), c.Lease) {
 			return nil, fmt.Errorf("group %q: %w: topic %q partition %d has moved", m.group.name, log.ErrFenced, c.Next.Topic, c.Next.Partition)
 		}
 	}
@@ -168,7 +171,7 @@ func (m *Member) Leave() {
 	if r != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), leaveWait)
 		defer cancel()
-		_ = s.await(ctx, r.done) // the round goes on either way
+		_ = wake.Await(ctx, s.ctx, r.done) // the rebalance goes on either way
 	}
 }
 
@@ -176,7 +179,7 @@ func (m *Member) startClock() {
 	if m.ended != nil {
 		return
 	}
-	m.deadline, m.excused = time.Now().Add(m.maxPollTime), false
+	m.deadline, m.extended = time.Now().Add(m.maxPollTime), false
 	if m.timer == nil {
 		m.timer = time.AfterFunc(m.maxPollTime, m.expire)
 	} else {
@@ -195,21 +198,21 @@ func (m *Member) expire() {
 	m.session.mu.Lock()
 	defer m.session.mu.Unlock()
 	switch late := time.Since(m.deadline); {
-	case m.deadline.IsZero() || late < 0: // a poll got in first
-	case late > freezeThreshold && !m.excused:
+	case m.deadline.IsZero() || late < 0: // a poll began as the timer fired
+	case late > freezeThreshold && !m.extended:
 		m.startClock()
-		m.excused = true
+		m.extended = true
 	default:
 		m.depart(fmt.Errorf("group %q: %w: the member stayed out of Poll for longer than MaxPollTime (%v)", m.group.name, log.ErrFenced, m.maxPollTime))
 	}
 }
 
 // depart ends the membership and asks for a plan without it. It returns nil if it had already ended.
-func (m *Member) depart(why error) *round {
+func (m *Member) depart(why error) *rebalance {
 	if m.ended != nil {
 		return nil
 	}
-	r := m.session.nextRound(m.group)
+	r := m.session.nextRebalance(m.group)
 	r.left = true
 	m.end(why)
 	return r
@@ -222,21 +225,14 @@ func (m *Member) end(why error) {
 	m.ended = why
 	m.stopClock()
 	delete(m.group.members, m.id)
-	if m.holder != nil {
-		m.group.ownership.leave(m.holder)
+	if m.assignee != nil {
+		m.group.ownership.leave(m.assignee)
 		m.group.announce()
 	}
-	m.wake()
+	wake.Offer(m.changed)
 }
 
 func (m *Member) report(err error) {
-	m.trouble = err
-	m.wake()
-}
-
-func (m *Member) wake() {
-	select {
-	case m.changed <- struct{}{}:
-	default:
-	}
+	m.unreported = err
+	wake.Offer(m.changed)
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/partlog/partlog/group"
+	"github.com/partlog/partlog/internal/groups/offsets"
 	"github.com/partlog/partlog/internal/hidden"
 )
 
@@ -14,11 +15,7 @@ import (
 const hostLoadWait = 15 * time.Second
 
 // Topic is what a session needs to know of a topic.
-type Topic struct {
-	Name       string
-	ID         int64 // not 0, and new when the topic is recreated
-	Partitions int
-}
+type Topic = offsets.Topic
 
 // Host is what a coordinator needs from the cluster that it serves.
 type Host struct {
@@ -45,7 +42,7 @@ func Open(ctx context.Context, c *group.Coordinator, host Host) (*Session, error
 		ctx, cancel = context.WithTimeout(ctx, hostLoadWait)
 		defer cancel()
 	}
-	if err := s.Load(ctx); err != nil {
+	if err := s.Offsets.Load(ctx); err != nil {
 		if config.Offsets != nil {
 			s.Close()
 			return nil, err

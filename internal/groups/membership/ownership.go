@@ -1,70 +1,59 @@
 package membership
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/partlog/partlog/group"
+	"github.com/partlog/partlog/internal/topicpart"
 )
 
 // ownership is one group's rebalance protocol, as a state machine with no I/O,
 // clock or goroutine. Its rule: a partition has one owner at most, and gets the
-// next only when the last has let go and every commit for it has resolved.
+// next only when the last has released it and every commit for it has resolved.
 type ownership struct {
-	holders   []*holder          // oldest first
-	topics    []Topic            // by name
-	seats     map[string][]*seat // by topic and partition
-	saving    map[key]int        // commits under way
-	lastLease int64
-	affected  []*holder // whose leases changed since the last call of news
+	assignees   []*assignee              // oldest first
+	topics      []Topic                  // by name
+	assignments map[string][]*assignment // by topic and partition
+	saving      map[topicpart.Key]int    // commits under way
+	lastLease   int64
+	affected    []*assignee // whose leases changed since the last call of takeAffected
 }
 
-// key names a partition of one incarnation of a topic.
-type key struct {
-	topic     string
-	topicID   int64
-	partition int
-}
-
-func (k key) compare(other key) int {
-	return cmp.Or(cmp.Compare(k.topic, other.topic), cmp.Compare(k.partition, other.partition), cmp.Compare(k.topicID, other.topicID))
-}
-
-// holder is a member as the protocol sees it.
-type holder struct {
+// An assignee is a member as the protocol sees it.
+type assignee struct {
 	id       group.MemberID
 	topics   []string // sorted
-	held     map[*seat]struct{}
+	held     map[*assignment]struct{}
 	affected bool
 }
 
-// seat is a partition as the protocol sees it.
-type seat struct {
-	key
-	owner *holder
-	heir  *holder // the owner according to the plan
-	lease int64
-	shown bool // the owner knows of its lease, so may have read under it
+// An assignment says who owns one partition, and who is meant to.
+type assignment struct {
+	topicpart.Key
+	owner  *assignee
+	target *assignee // the owner according to the plan
+	lease  int64
+	shown  bool // the owner knows of its lease, so may have read under it
 }
 
 func newOwnership() ownership {
-	return ownership{seats: map[string][]*seat{}, saving: map[key]int{}}
+	return ownership{assignments: map[string][]*assignment{}, saving: map[topicpart.Key]int{}}
 }
 
 // join adds a member, which owns nothing until the next plan.
-func (o *ownership) join(id group.MemberID, topics []string) *holder {
-	h := &holder{id: id, topics: topics, held: map[*seat]struct{}{}}
-	o.holders = append(o.holders, h)
+func (o *ownership) join(id group.MemberID, topics []string) *assignee {
+	h := &assignee{id: id, topics: topics, held: map[*assignment]struct{}{}}
+	o.assignees = append(o.assignees, h)
 	return h
 }
 
 // leave removes a member and ends its leases.
-func (o *ownership) leave(h *holder) {
-	o.holders = slices.DeleteFunc(o.holders, func(other *holder) bool { return other == h })
+func (o *ownership) leave(h *assignee) {
+	o.assignees = slices.DeleteFunc(o.assignees, func(other *assignee) bool { return other == h })
 	for _, name := range h.topics {
-		for _, s := range o.seats[name] {
-			if s.heir == h {
-				s.heir = nil
+		for _, s := range o.assignments[name] {
+			if s.target == h {
+				s.target = nil
 			}
 		}
 	}
@@ -76,7 +65,7 @@ func (o *ownership) leave(h *holder) {
 // subscribed lists the topics that any member wants, by name.
 func (o *ownership) subscribed() []string {
 	var names, last []string
-	for _, h := range o.holders {
+	for _, h := range o.assignees {
 		if !slices.Equal(h.topics, last) {
 			names, last = append(names, h.topics...), h.topics
 		}
@@ -90,22 +79,22 @@ func (o *ownership) setTopics(topics []Topic) bool {
 	if slices.Equal(topics, o.topics) {
 		return false
 	}
-	old := o.seats
-	o.topics, o.seats = topics, make(map[string][]*seat, len(topics))
+	old := o.assignments
+	o.topics, o.assignments = topics, make(map[string][]*assignment, len(topics))
 	for _, t := range topics {
-		var seats []*seat
-		if kept := old[t.Name]; len(kept) > 0 && kept[0].topicID == t.ID {
+		var assignments []*assignment
+		if kept := old[t.Name]; len(kept) > 0 && kept[0].TopicID == t.ID {
 			n := min(len(kept), t.Partitions)
-			seats, old[t.Name] = kept[:n:n], kept[n:]
+			assignments, old[t.Name] = kept[:n:n], kept[n:]
 		}
-		for n := len(seats); n < t.Partitions; n++ {
-			seats = append(seats, &seat{key: key{t.Name, t.ID, n}})
+		for n := len(assignments); n < t.Partitions; n++ {
+			assignments = append(assignments, &assignment{Key: topicpart.Key{Topic: t.Name, TopicID: t.ID, Partition: n}})
 		}
-		o.seats[t.Name] = seats
+		o.assignments[t.Name] = assignments
 	}
-	for _, seats := range old {
-		for _, s := range seats {
-			s.heir = nil
+	for _, assignments := range old {
+		for _, s := range assignments {
+			s.target = nil
 			o.vacate(s)
 		}
 	}
@@ -114,17 +103,17 @@ func (o *ownership) setTopics(topics []Topic) bool {
 
 // request describes the group to an assignor.
 func (o *ownership) request(name string) group.AssignRequest {
-	r := group.AssignRequest{Group: name, Members: make([]group.Subscription, len(o.holders))}
-	byHolder := make(map[*holder]*group.Subscription, len(o.holders))
-	for i, h := range o.holders {
+	r := group.AssignRequest{Group: name, Members: make([]group.Subscription, len(o.assignees))}
+	byAssignee := make(map[*assignee]*group.Subscription, len(o.assignees))
+	for i, h := range o.assignees {
 		r.Members[i] = group.Subscription{ID: h.id, Topics: h.topics, Owned: make([]group.Partition, 0, len(h.held))}
-		byHolder[h] = &r.Members[i]
+		byAssignee[h] = &r.Members[i]
 	}
 	for _, t := range o.topics {
 		r.Topics = append(r.Topics, group.Topic{Name: t.Name, Partitions: t.Partitions})
-		for _, s := range o.seats[t.Name] {
-			if m := byHolder[s.heir]; m != nil {
-				m.Owned = append(m.Owned, group.Partition{Topic: s.topic, Partition: s.partition})
+		for _, s := range o.assignments[t.Name] {
+			if m := byAssignee[s.target]; m != nil {
+				m.Owned = append(m.Owned, group.Partition{Topic: s.Topic, Partition: s.Partition})
 			}
 		}
 	}
@@ -133,18 +122,18 @@ func (o *ownership) request(name string) group.AssignRequest {
 
 // adopt makes plan the goal. What it gives to members that have since left waits for the next one.
 func (o *ownership) adopt(plan owners) {
-	byID := make(map[group.MemberID]*holder, len(o.holders))
-	for _, h := range o.holders {
+	byID := make(map[group.MemberID]*assignee, len(o.assignees))
+	for _, h := range o.assignees {
 		byID[h.id] = h
 	}
 	for _, t := range o.topics {
-		heirs := plan[t.Name]
-		for n, s := range o.seats[t.Name] {
-			heir := byID[heirs[n]]
-			if heir == s.heir {
+		targets := plan[t.Name]
+		for n, s := range o.assignments[t.Name] {
+			target := byID[targets[n]]
+			if target == s.target {
 				continue
 			}
-			s.heir = heir
+			s.target = target
 			if s.owner != nil && s.shown {
 				o.notify(s.owner)
 			} else {
@@ -154,45 +143,45 @@ func (o *ownership) adopt(plan owners) {
 	}
 }
 
-// show lists a member's partitions in order. From now on they move only when it lets go.
-func (o *ownership) show(h *holder) []*seat {
-	seats := make([]*seat, 0, len(h.held))
+// show lists a member's partitions in order. The member may now read them, so they move only when it releases them.
+func (o *ownership) show(h *assignee) []*assignment {
+	assignments := make([]*assignment, 0, len(h.held))
 	for s := range h.held {
 		s.shown = true
-		seats = append(seats, s)
+		assignments = append(assignments, s)
 	}
-	slices.SortFunc(seats, func(a, b *seat) int { return a.compare(b.key) })
-	return seats
+	slices.SortFunc(assignments, func(a, b *assignment) int { return a.Compare(b.Key) })
+	return assignments
 }
 
 // holds reports whether a lease is still in force.
-func (o *ownership) holds(h *holder, k key, lease int64) bool {
-	s := o.seat(k)
+func (o *ownership) holds(h *assignee, k topicpart.Key, lease int64) bool {
+	s := o.assignment(k)
 	return s != nil && s.owner == h && s.lease == lease
 }
 
 // release ends a lease, if it is still in force.
-func (o *ownership) release(h *holder, k key, lease int64) {
+func (o *ownership) release(h *assignee, k topicpart.Key, lease int64) {
 	if o.holds(h, k, lease) {
-		o.vacate(o.seat(k))
+		o.vacate(o.assignment(k))
 	}
 }
 
 // beginSave holds a partition back from its next owner until the matching endSave.
-func (o *ownership) beginSave(k key) { o.saving[k]++ }
+func (o *ownership) beginSave(k topicpart.Key) { o.saving[k]++ }
 
-func (o *ownership) endSave(k key) {
+func (o *ownership) endSave(k topicpart.Key) {
 	if o.saving[k]--; o.saving[k] > 0 {
 		return
 	}
 	delete(o.saving, k)
-	if s := o.seat(k); s != nil {
+	if s := o.assignment(k); s != nil {
 		o.grant(s)
 	}
 }
 
-// news returns the members whose leases changed since the last call.
-func (o *ownership) news() []*holder {
+// takeAffected returns the members whose leases changed since the last call.
+func (o *ownership) takeAffected() []*assignee {
 	affected := o.affected
 	o.affected = nil
 	for _, h := range affected {
@@ -201,15 +190,15 @@ func (o *ownership) news() []*holder {
 	return affected
 }
 
-func (o *ownership) seat(k key) *seat {
-	seats := o.seats[k.topic]
-	if k.partition < 0 || k.partition >= len(seats) || seats[k.partition].topicID != k.topicID {
+func (o *ownership) assignment(k topicpart.Key) *assignment {
+	assignments := o.assignments[k.Topic]
+	if k.Partition < 0 || k.Partition >= len(assignments) || assignments[k.Partition].TopicID != k.TopicID {
 		return nil
 	}
-	return seats[k.partition]
+	return assignments[k.Partition]
 }
 
-func (o *ownership) vacate(s *seat) {
+func (o *ownership) vacate(s *assignment) {
 	if s.owner != nil {
 		delete(s.owner.held, s)
 		o.notify(s.owner)
@@ -218,17 +207,17 @@ func (o *ownership) vacate(s *seat) {
 	o.grant(s)
 }
 
-func (o *ownership) grant(s *seat) {
-	if s.owner != nil || s.heir == nil || o.saving[s.key] > 0 {
+func (o *ownership) grant(s *assignment) {
+	if s.owner != nil || s.target == nil || o.saving[s.Key] > 0 {
 		return
 	}
 	o.lastLease++
-	s.owner, s.lease, s.shown = s.heir, o.lastLease, false
+	s.owner, s.lease, s.shown = s.target, o.lastLease, false
 	s.owner.held[s] = struct{}{}
 	o.notify(s.owner)
 }
 
-func (o *ownership) notify(h *holder) {
+func (o *ownership) notify(h *assignee) {
 	if !h.affected {
 		h.affected = true
 		o.affected = append(o.affected, h)

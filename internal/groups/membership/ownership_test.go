@@ -19,7 +19,7 @@ import (
 type script struct {
 	ownership
 	catalog map[string]Topic
-	members map[int]*holder
+	members map[int]*assignee
 }
 
 func (s *script) run(t *testing.T, words []string) {
@@ -30,7 +30,7 @@ func (s *script) run(t *testing.T, words []string) {
 	}
 	switch words[0] {
 	case "topic": // name id partitions
-		s.catalog[words[1]] = Topic{words[1], int64(number(2)), number(3)}
+		s.catalog[words[1]] = Topic{Name: words[1], ID: int64(number(2)), Partitions: number(3)}
 	case "delete":
 		delete(s.catalog, words[1])
 	case "join":
@@ -39,17 +39,17 @@ func (s *script) run(t *testing.T, words []string) {
 		s.leave(s.members[number(1)])
 	case "poll":
 		h := s.members[number(1)]
-		for _, seat := range s.show(h) {
-			if seat.heir != h {
-				s.release(h, seat.key, seat.lease)
+		for _, assignment := range s.show(h) {
+			if assignment.target != h {
+				s.release(h, assignment.Key, assignment.lease)
 			}
 		}
 		return
 	case "save":
-		s.beginSave(s.seats[words[1]][number(2)].key)
+		s.beginSave(s.assignments[words[1]][number(2)].Key)
 		return
 	case "saved":
-		s.endSave(s.seats[words[1]][number(2)].key)
+		s.endSave(s.assignments[words[1]][number(2)].Key)
 		return
 	default:
 		t.Fatalf("unknown command %q", words[0])
@@ -67,7 +67,7 @@ func (s *script) run(t *testing.T, words []string) {
 }
 
 func (s *script) state() []string {
-	name := func(h *holder) string {
+	name := func(h *assignee) string {
 		if h == nil {
 			return "-"
 		}
@@ -76,8 +76,8 @@ func (s *script) state() []string {
 	state := []string{}
 	for _, topic := range s.topics {
 		state = append(state, topic.Name+":")
-		for _, seat := range s.seats[topic.Name] {
-			state = append(state, strings.Join(slices.Compact([]string{name(seat.owner), name(seat.heir)}), ">"))
+		for _, assignment := range s.assignments[topic.Name] {
+			state = append(state, strings.Join(slices.Compact([]string{name(assignment.owner), name(assignment.target)}), ">"))
 		}
 	}
 	return state
@@ -91,7 +91,7 @@ func TestRebalanceTranscripts(t *testing.T) {
 		t.Run(filepath.Base(file), func(t *testing.T) {
 			text, err := os.ReadFile(file)
 			require.NoError(t, err)
-			s := script{newOwnership(), map[string]Topic{}, map[int]*holder{}}
+			s := script{newOwnership(), map[string]Topic{}, map[int]*assignee{}}
 			for n, line := range strings.Split(string(text), "\n") {
 				if command, want, ok := strings.Cut(line, "=>"); ok {
 					s.run(t, strings.Fields(command))

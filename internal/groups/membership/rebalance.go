@@ -3,13 +3,14 @@ package membership
 import (
 	"fmt"
 
+	"github.com/partlog/partlog/internal/groups/offsets"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
 )
 
-// round collects the changes that arrive before the next plan, so that a crowd
-// of members costs a few plans and not one each.
-type round struct {
+// A rebalance collects the joins and leaves that arrive before the next plan, so that many members that join at once cost
+// a few plans and not one each.
+type rebalance struct {
 	joiners []*Member
 	left    bool
 	done    chan struct{}
@@ -22,29 +23,29 @@ func (s *Session) TopicsChanged() {
 	defer s.mu.Unlock()
 	for _, g := range s.groups {
 		if len(g.members) > 0 && s.ctx.Err() == nil {
-			s.nextRound(g)
+			s.nextRebalance(g)
 		}
 	}
 }
 
-// nextRound returns the round that has yet to start. The session must be open.
-func (s *Session) nextRound(g *groupState) *round {
-	if g.round == nil {
-		g.round = &round{done: make(chan struct{})}
+// nextRebalance returns the rebalance that has yet to start. The session must be open.
+func (s *Session) nextRebalance(g *groupState) *rebalance {
+	if g.rebalance == nil {
+		g.rebalance = &rebalance{done: make(chan struct{})}
 	}
 	if !g.planning {
 		g.planning = true
 		g.pins++
-		s.planners.Go(func() { s.runRounds(g) })
+		s.planners.Go(func() { s.runRebalances(g) })
 	}
-	return g.round
+	return g.rebalance
 }
 
-func (s *Session) runRounds(g *groupState) {
+func (s *Session) runRebalances(g *groupState) {
 	for {
 		s.mu.Lock()
-		r := g.round
-		g.round = nil
+		r := g.rebalance
+		g.rebalance = nil
 		if r == nil || s.ctx.Err() != nil {
 			g.planning = false
 			s.unpin(g)
@@ -53,21 +54,21 @@ func (s *Session) runRounds(g *groupState) {
 		}
 		for _, m := range r.joiners {
 			if m.ended == nil {
-				m.holder = g.ownership.join(m.id, m.topics)
+				m.assignee = g.ownership.join(m.id, m.topics)
 			}
 		}
 		names := g.ownership.subscribed()
 		s.mu.Unlock()
 
-		if err := s.rebalance(g, r, names); err != nil {
+		if err := s.replan(g, r, names); err != nil {
 			s.logger.Error("rebalance failed", "group", g.name, "error", err)
 		}
 		close(r.done)
 	}
 }
 
-// rebalance asks the host and the assignor, neither under the lock.
-func (s *Session) rebalance(g *groupState, r *round, names []string) error {
+// replan looks the topics up, and adopts a new plan if anything has changed. The host and the assignor run under no lock.
+func (s *Session) replan(g *groupState, r *rebalance, names []string) error {
 	topics := make([]Topic, 0, len(names))
 	byName := make(map[string]Topic, len(names))
 	for _, name := range names {
@@ -92,7 +93,7 @@ func (s *Session) rebalance(g *groupState, r *round, names []string) error {
 		s.storeBeginning(g, t)
 	}
 	g.announce()
-	if len(g.ownership.holders) == 0 || !changed && !r.left && len(r.joiners) == 0 {
+	if len(g.ownership.assignees) == 0 || !changed && !r.left && len(r.joiners) == 0 {
 		return nil
 	}
 
@@ -109,8 +110,8 @@ func (s *Session) rebalance(g *groupState, r *round, names []string) error {
 	return nil
 }
 
-// refuse turns away those who asked for a plan that failed. If nobody did, all members hear of it.
-func (s *Session) refuse(g *groupState, r *round, topicsChanged bool, err error) {
+// refuse fails the joins that led to a bad plan. If there were none, it reports the error to all members.
+func (s *Session) refuse(g *groupState, r *rebalance, topicsChanged bool, err error) {
 	if len(r.joiners) == 0 {
 		for _, m := range g.members {
 			m.report(err)
@@ -121,14 +122,14 @@ func (s *Session) refuse(g *groupState, r *round, topicsChanged bool, err error)
 		m.end(err)
 	}
 	if (r.left || topicsChanged) && s.ctx.Err() == nil {
-		s.nextRound(g).left = true // the others still need their plan
+		s.nextRebalance(g).left = true // the others still need their plan
 	}
 }
 
 // followTopics tells the member of its topics that were deleted, and adds those that are back to recreated.
 func (m *Member) followTopics(now map[string]Topic, recreated map[Topic]struct{}) {
-	if m.holder == nil {
-		return // it waits for a later round, so now may lack its topics
+	if m.assignee == nil {
+		return // it joins in a later rebalance, so its topics have not been looked up
 	}
 	for i, name := range m.topics {
 		known, t := m.topicIDs[i], now[name]
@@ -145,12 +146,12 @@ func (m *Member) followTopics(now map[string]Topic, recreated map[Topic]struct{}
 // storeBeginning stores that the group reads a recreated topic from offset 0, or a later member's Start would
 // skip what was read but not committed. The partitions get no owner until the write has resolved.
 func (s *Session) storeBeginning(g *groupState, t Topic) {
-	if g.commits.cover(t) {
+	if s.Offsets.HasIn(g.name, t) {
 		return
 	}
 	start := make([]record.Position, t.Partitions)
 	for n := range start {
 		start[n] = record.Position{Topic: t.Name, TopicID: t.ID, Partition: n}
 	}
-	_, _ = s.enqueue(g, advance, start) // if it fails, the first commit takes its place
+	_, _ = s.enqueue(g, offsets.Advance, start) // if it fails, the first commit takes its place
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/partlog/partlog/group"
+	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
 )
@@ -58,7 +59,7 @@ func TestFailedSaveChangesNothingAndCanBeRepeated(t *testing.T) {
 	f := newFixture(t, 1, nil)
 	m := f.join()
 	var told atomic.Int64
-	stop := f.Watch(func(string) { told.Store(f.committed()) })
+	stop := f.Offsets.Watch(func(string) { told.Store(f.committed()) })
 	commit := upTo(m.Leases()[0], 7)
 	down := errors.New("down")
 	f.set(func() { f.beforeSave = func() error { return down } })
@@ -125,7 +126,7 @@ func TestHostsStoreThatCannotLoadIsAnErrorAndNeverNoCommit(t *testing.T) {
 	defer s.Close()
 	_, err = s.Join(t.Context(), inG)
 	require.ErrorIs(t, err, f.loadErr)
-	_, err = s.Commits(t.Context(), "g")
+	_, err = s.Offsets.Commits(t.Context(), "g")
 	require.ErrorIs(t, err, f.loadErr)
 
 	f.loadErr = nil
@@ -136,24 +137,13 @@ func TestHostsStoreThatCannotLoadIsAnErrorAndNeverNoCommit(t *testing.T) {
 
 func TestStoreWithoutTopicIDsStillResumes(t *testing.T) {
 	f := newFixture(t, 1, nil)
-	f.stored["g"] = commits{{topic: "a"}: {Topic: "a", Offset: 6}}
-	require.NoError(t, f.Load(t.Context()))
+	f.stored["g"] = map[topicpart.Key]record.Position{{Topic: "a"}: {Topic: "a", Offset: 6}}
+	require.NoError(t, f.Offsets.Load(t.Context()))
 	want := record.Position{Topic: "a", TopicID: 1, Offset: 6}
 	require.Equal(t, want, f.join().Leases()[0].Next)
-	got, err := f.Commits(t.Context(), "g")
+	got, err := f.Offsets.Commits(t.Context(), "g")
 	require.NoError(t, err)
 	require.Equal(t, []record.Position{want}, got)
-}
-
-func TestCommitsInDeletedTopicsDoNotPileUp(t *testing.T) {
-	f := newFixture(t, 1, nil)
-	require.NoError(t, f.Seek(t.Context(), "g", []record.Position{{Topic: "a", TopicID: 1, Offset: 4}}))
-	for id := int64(2); id < 100; id++ {
-		f.set(func() { f.catalog["b"] = Topic{"b", id, 1} })
-		require.NoError(t, f.Seek(t.Context(), "g", []record.Position{{Topic: "b", TopicID: id}}))
-	}
-	require.Less(t, len(f.groups["g"].commits), 5)
-	require.EqualValues(t, 4, f.committed())
 }
 
 func TestRefusedPlanMovesNothing(t *testing.T) {

@@ -1,6 +1,8 @@
-// Package offsets stores consumer groups' commits in one partition of a
-// compacted topic. Each commit is a record, and a tombstone deletes one.
-// Integers are big-endian:
+// Package offsets keeps what each consumer group has committed. A [Table] has the commits in memory, and writes each
+// change to a group.OffsetStore first. It knows nothing of members: its caller decides who may commit.
+//
+// [Store] is the default OffsetStore: one partition of a compacted topic. Each commit is a record, and a tombstone
+// deletes one. Integers are big-endian:
 //
 //	key    │ version = 1 │ topic id │ partition │ group … │
 //	       │      1      │    8     │     4     │  rest   │
@@ -17,6 +19,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/record"
 )
 
@@ -25,14 +28,8 @@ const (
 	fixedSize = 1 + 8 + 4
 )
 
-// place is the partition that a commit is for.
-type place struct {
-	topicID   int64
-	partition int
-}
-
-func appendKey(b []byte, group string, at place) []byte {
-	return appendField(b, at.topicID, int32(at.partition), group)
+func appendKey(b []byte, group string, at topicpart.Key) []byte {
+	return appendField(b, at.TopicID, int32(at.Partition), group)
 }
 
 func appendValue(b []byte, next record.Position) []byte {

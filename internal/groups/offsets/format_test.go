@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/record"
 )
 
@@ -46,7 +47,7 @@ func FuzzDecode(f *testing.F) {
 			require.True(t, errors.Is(err, record.ErrCorrupt) || errors.Is(err, errors.ErrUnsupported), err)
 			return
 		}
-		require.Equal(t, key, appendKey(nil, group, place{next.TopicID, next.Partition}))
+		require.Equal(t, key, appendKey(nil, group, topicpart.Of(next)))
 		if value != nil {
 			require.Equal(t, value, appendValue(nil, next))
 		}

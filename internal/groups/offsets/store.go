@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math/bits"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/partlog/partlog/internal/cluster/feed"
+	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/record"
 )
@@ -28,14 +28,16 @@ type Store struct {
 	Exists func(topic string, id int64) bool
 
 	mu      sync.Mutex
-	places  map[string]map[place]string // where each group may have a commit, and the topic's name
-	orphans []orphan                    // deleted along with the next saves
+	written map[string]partitionSet // where each group may have a commit
+	orphans []orphan                // deleted along with the next saves
 }
+
+type partitionSet map[topicpart.Key]struct{}
 
 // orphan is a commit whose topic has been deleted.
 type orphan struct {
 	group string
-	place
+	topicpart.Key
 }
 
 // Load replays the partition.
@@ -49,14 +51,15 @@ func (s *Store) Load(ctx context.Context) (map[string][]record.Position, error) 
 		return nil, err
 	}
 	commits := map[string][]record.Position{}
-	places := map[string]map[place]string{}
+	written := map[string]partitionSet{}
 	var orphans []orphan
 	for group, positions := range newest {
-		places[group] = make(map[place]string, len(positions))
-		for at, next := range positions {
+		written[group] = make(partitionSet, len(positions))
+		for _, next := range positions {
+			at := topicpart.Of(next)
 			if s.Exists(next.Topic, next.TopicID) {
 				commits[group] = append(commits[group], next)
-				places[group][at] = next.Topic
+				written[group][at] = struct{}{}
 			} else {
 				orphans = append(orphans, orphan{group, at})
 			}
@@ -64,18 +67,17 @@ func (s *Store) Load(ctx context.Context) (map[string][]record.Position, error) 
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.places, s.orphans = places, orphans
+	s.written, s.orphans = written, orphans
 	return commits, nil
 }
 
-// replay reads to the high watermark as of the call, and never settles for less:
-// a commit that was missed would pass for no commit.
-func replay(ctx context.Context, p *partition.Partition) (map[string]map[place]record.Position, error) {
+// replay reads to the high watermark as of the call, or fails. After a partial read a group would seem to have no commit.
+func replay(ctx context.Context, p *partition.Partition) (map[string]map[topicpart.Key]record.Position, error) {
 	first, end, err := p.Bounds(ctx)
 	if err != nil {
 		return nil, err
 	}
-	newest := map[string]map[place]record.Position{}
+	newest := map[string]map[topicpart.Key]record.Position{}
 	cursor := feed.NewCursor(p, first)
 	var r record.Record
 	for cursor.Position().Offset < end.Offset {
@@ -93,12 +95,12 @@ func replay(ctx context.Context, p *partition.Partition) (map[string]map[place]r
 			if err != nil {
 				return nil, fmt.Errorf("%s: offset %d: %w", p, r.Offset, err)
 			}
-			at := place{next.TopicID, next.Partition}
+			at := topicpart.Key{TopicID: next.TopicID, Partition: next.Partition} // a tombstone has no topic name
 			switch {
 			case next.Topic == "":
 				delete(newest[group], at)
 			case newest[group] == nil:
-				newest[group] = map[place]record.Position{at: next}
+				newest[group] = map[topicpart.Key]record.Position{at: next}
 			default:
 				newest[group][at] = next
 			}
@@ -117,31 +119,31 @@ func (s *Store) Save(ctx context.Context, group string, next []record.Position) 
 		b.put(group, position)
 	}
 	for _, o := range s.remember(group, next) {
-		b.remove(o.group, o.place) // if this fails, the next Load finds them again
+		b.remove(o.group, o.Key) // if this fails, the next Load finds them again
 	}
 	return s.write(ctx, &b)
 }
 
-// remember notes places before they are written, since a write that fails may
-// still appear. It hands out orphans to delete.
+// remember notes the partitions before their commits are written, since a write that fails may still reach the log.
+// It returns orphans for the caller to delete.
 func (s *Store) remember(group string, next []record.Position) []orphan {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.places == nil {
-		s.places = map[string]map[place]string{}
+	if s.written == nil {
+		s.written = map[string]partitionSet{}
 	}
-	if s.places[group] == nil {
-		s.places[group] = map[place]string{}
+	if s.written[group] == nil {
+		s.written[group] = partitionSet{}
 	}
-	places := s.places[group]
-	before := len(places)
+	written := s.written[group]
+	before := len(written)
 	for _, position := range next {
-		places[place{position.TopicID, position.Partition}] = position.Topic
+		written[topicpart.Of(position)] = struct{}{}
 	}
-	if bits.Len(uint(len(places))) > bits.Len(uint(before)) { // seldom, so that it costs no more than the commits did
-		for at, topic := range places {
-			if !s.Exists(topic, at.topicID) {
-				delete(places, at)
+	if sweepDue(before, len(written)) {
+		for at := range written {
+			if !s.Exists(at.Topic, at.TopicID) {
+				delete(written, at)
 				s.orphans = append(s.orphans, orphan{group, at})
 			}
 		}
@@ -156,9 +158,9 @@ func (s *Store) remember(group string, next []record.Position) []orphan {
 // batches only if deleted topics have left the group more than a cluster has partitions.
 func (s *Store) Delete(ctx context.Context, group string) error {
 	s.mu.Lock()
-	places := slices.Collect(maps.Keys(s.places[group]))
+	written := slices.Collect(maps.Keys(s.written[group]))
 	s.mu.Unlock()
-	for chunk := range slices.Chunk(places, maxTombstones) {
+	for chunk := range slices.Chunk(written, maxTombstones) {
 		b := batch{now: time.Now()}
 		for _, at := range chunk {
 			b.remove(group, at)
@@ -169,7 +171,7 @@ func (s *Store) Delete(ctx context.Context, group string) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.places, group)
+	delete(s.written, group)
 	return nil
 }
 
@@ -183,12 +185,12 @@ type batch struct {
 
 func (b *batch) put(group string, next record.Position) {
 	b.value = appendValue(b.value[:0], next)
-	b.add(group, place{next.TopicID, next.Partition}, b.value)
+	b.add(group, topicpart.Of(next), b.value)
 }
 
-func (b *batch) remove(group string, at place) { b.add(group, at, nil) }
+func (b *batch) remove(group string, at topicpart.Key) { b.add(group, at, nil) }
 
-func (b *batch) add(group string, at place, value []byte) {
+func (b *batch) add(group string, at topicpart.Key, value []byte) {
 	if b.err == nil {
 		b.key = appendKey(b.key[:0], group, at)
 		b.err = b.builder.Add(&record.Record{Key: b.key, Value: value}, b.now, record.MaxBatchBytes)

@@ -1,0 +1,166 @@
+package offsets
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math/bits"
+	"slices"
+
+	"github.com/partlog/partlog/internal/topicpart"
+	"github.com/partlog/partlog/internal/wake"
+	"github.com/partlog/partlog/log"
+	"github.com/partlog/partlog/record"
+)
+
+// A Kind says which of a write's positions are stored.
+type Kind int
+
+// The kinds of write.
+const (
+	Advance   Kind = iota // those past the group's commits
+	Rewind                // those that are not
+	Overwrite             // all
+	Delete                // none: it deletes the group's commits
+)
+
+// A Write is one call to the store. Advances that are queued one after another share a Write.
+type Write struct {
+	group    string
+	kind     Kind
+	next     commits
+	resolved []func()
+	done     chan struct{}
+	err      error // set before done is closed
+}
+
+// Done is closed when the write has succeeded or failed.
+func (w *Write) Done() <-chan struct{} { return w.done }
+
+// Enqueue puts a write behind the group's earlier ones, and does not wait. The table must be loaded. When the write has
+// succeeded or failed, resolved runs on another goroutine, and then Await returns.
+func (t *Table) Enqueue(group string, kind Kind, next []record.Position, resolved func()) *Write {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	queue, running := t.queues[group]
+	if n := len(queue); kind != Advance || n == 0 || queue[n-1].kind != Advance {
+		queue = append(queue, &Write{group: group, kind: kind, next: make(commits, len(next)), done: make(chan struct{})})
+		t.queues[group] = queue
+	}
+	w := queue[len(queue)-1]
+	w.resolved = append(w.resolved, resolved)
+	for _, p := range next {
+		if queued, ok := w.next[topicpart.Of(p)]; !ok || p.Offset > queued.Offset {
+			w.next[topicpart.Of(p)] = p
+		}
+	}
+	if !running {
+		t.writers.Go(func() { t.runWriter(group) })
+	}
+	return w
+}
+
+// Await returns a write's result. If ctx ends first the write goes on, and the error is [log.ErrUnknownOutcome].
+func (t *Table) Await(ctx context.Context, w *Write) error {
+	if err := wake.Await(ctx, t.ctx, w.done); err != nil {
+		return fmt.Errorf("group %q: store commits: %w: %w", w.group, log.ErrUnknownOutcome, err)
+	}
+	return w.err
+}
+
+// AwaitAll waits until every write has resolved. Nothing may be enqueued meanwhile.
+func (t *Table) AwaitAll() { t.writers.Wait() }
+
+// runWriter works off one group's queue. It has its own goroutine, so that a write resolves even if its caller gives up.
+func (t *Table) runWriter(group string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for queue := t.queues[group]; len(queue) > 0; queue = t.queues[group] {
+		w := queue[0]
+		queue[0], t.queues[group] = nil, queue[1:]
+		changes := w.changes(t.groups[group])
+		t.mu.Unlock()
+		if len(changes) > 0 || w.kind == Delete {
+			w.err = t.save(w, changes)
+		}
+		for _, resolved := range w.resolved {
+			resolved()
+		}
+		close(w.done)
+		t.mu.Lock()
+	}
+	delete(t.queues, group)
+}
+
+func (w *Write) changes(durable commits) []record.Position {
+	changes := make([]record.Position, 0, len(w.next))
+	for k, p := range w.next {
+		old, ok := durable.get(k)
+		if w.kind == Advance && ok && p.Offset <= old.Offset || w.kind == Rewind && (p.Offset > old.Offset || p == old) {
+			continue
+		}
+		changes = append(changes, p)
+	}
+	return changes
+}
+
+// save changes the store, and then memory. A crash in between leaves a commit that is durable but was never acknowledged.
+func (t *Table) save(w *Write, changes []record.Position) error {
+	if err := t.callStore(w, changes); err != nil {
+		if closed := context.Cause(t.ctx); closed != nil {
+			err = fmt.Errorf("%w: %w", closed, err)
+		}
+		return fmt.Errorf("group %q: store commits: %w", w.group, err)
+	}
+	t.mu.Lock()
+	c := t.groups[w.group]
+	if c == nil || w.kind == Delete {
+		c = commits{}
+		t.groups[w.group] = c
+	}
+	before := len(c)
+	for _, p := range changes {
+		c.put(p)
+	}
+	if sweepDue(before, len(c)) {
+		keys := slices.Collect(maps.Keys(c))
+		t.mu.Unlock()
+		keys = slices.DeleteFunc(keys, t.topicExists)
+		t.mu.Lock()
+		for _, k := range keys {
+			delete(c, k)
+		}
+	}
+	if len(c) == 0 {
+		delete(t.groups, w.group)
+	}
+	t.mu.Unlock()
+	t.tellWatchers(w.group)
+	return nil
+}
+
+// sweepDue says when to look for commits in deleted topics: whenever a group's number of commits reaches a power of two.
+// That keeps the cost for each commit constant.
+func sweepDue(before, now int) bool { return bits.Len(uint(now)) > bits.Len(uint(before)) }
+
+// topicExists is false for good once it is false, because a topic id is never used again.
+func (t *Table) topicExists(k topicpart.Key) bool {
+	topic, _ := t.topic(k.Topic)
+	return k.TopicID == 0 || k.TopicID == topic.ID
+}
+
+func (t *Table) callStore(w *Write, changes []record.Position) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("%w: offset store %T panicked: %v", record.ErrInvalid, t.store, p)
+		}
+	}()
+	if err := t.ctx.Err(); err != nil {
+		return err
+	}
+	if w.kind == Delete {
+		return t.store.Delete(t.ctx, w.group)
+	}
+	slices.SortFunc(changes, byPartition)
+	return t.store.Save(t.ctx, w.group, slices.Clone(changes))
+}
