@@ -72,11 +72,11 @@ func (c *Cluster) Consume(ctx context.Context, g GroupConfig, h Handler) error {
 	if err := c.groups.writable(g.Name); err != nil {
 		return err
 	}
-	bury, err := c.deadLetters(ctx, g)
+	storeLetter, err := c.deadLetters(ctx, g)
 	if err == nil {
 		member := c.member(ConsumerConfig{Group: g.Name, Topics: g.Topics, Start: g.Start, OnGap: g.OnGap})
 		var joined *consumer.Source
-		if joined, err = consumer.NewSource(ctx, member, bury); err == nil {
+		if joined, err = consumer.NewSource(ctx, member, storeLetter); err == nil {
 			defer joined.Close()
 			return runner.Run(ctx, run, joined, runner.Handler(h))
 		}

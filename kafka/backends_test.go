@@ -189,7 +189,7 @@ func (r remote) served(topic string) []partlog.Record {
 			fetches := consumer.PollFetches(ctx)
 			require.NoError(r.t, fetches.Err())
 			for in := range fetches.RecordsAll() {
-				if firsts[place{topic, in.Partition}] = in.Offset + 1; !in.Attrs.IsControl() {
+				if firsts[keyOf(topic, in.Partition)] = in.Offset + 1; !in.Attrs.IsControl() {
 					rs = append(rs, fromKafka(in))
 				}
 			}

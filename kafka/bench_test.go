@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/partlog/partlog"
+	"github.com/partlog/partlog/internal/wake"
 )
 
 func BenchmarkForward(b *testing.B) { benchmarkForward(b, startFake(b).ListenAddrs()) }
@@ -78,7 +79,7 @@ func timeForwarder(b *testing.B, seeds []string, topic string, local *partlog.Cl
 	defer client.Close()
 	j := forwarding(b, local, remote{Client: client}, ForwardConfig{Topics: []string{"t"}, Rename: func(string) string { return topic }})
 	for committed := int64(0); committed < count; committed, _ = forwarded(b, local) {
-		require.True(b, sleep(b.Context(), time.Millisecond))
+		require.NoError(b, wake.Sleep(b.Context(), time.Millisecond))
 	}
 	took := time.Since(began)
 	j.stop()

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/partlog/partlog/internal/groups/runner"
+	"github.com/partlog/partlog/internal/wake"
 )
 
 // commitSpacing keeps a busy member from flooding Kafka's offsets topic, which all groups share.
@@ -18,7 +19,7 @@ const commitSpacing = 50 * time.Millisecond
 
 // Commit implements [runner.Source]. It waits out a rebalance, which is no failure.
 func (m *member) Commit(ctx context.Context, progress []runner.Progress) error {
-	for sleep(ctx, commitSpacing-time.Since(m.lastCommit)) {
+	for wake.Sleep(ctx, commitSpacing-time.Since(m.lastCommit)) == nil {
 		m.lastCommit = time.Now()
 		err := m.commit(ctx, progress)
 		switch {
@@ -26,7 +27,7 @@ func (m *member) Commit(ctx context.Context, progress []runner.Progress) error {
 			return nil
 		case errors.Is(err, kerr.RebalanceInProgress), errors.Is(err, context.Canceled):
 			continue
-		case isRebalance(err): // the member is out, which franz-go reports only once a revocation has ended
+		case isRebalance(err): // the member is no longer in the group, which franz-go reports only once a revocation has ended
 			m.abandonRevoked()
 			continue
 		}
@@ -43,10 +44,10 @@ func (m *member) commit(ctx context.Context, progress []runner.Progress) (err er
 	m.mu.Lock()
 	for _, p := range progress {
 		if c := m.byLease[p.Lease]; c != nil {
-			if offsets[c.topic] == nil {
-				offsets[c.topic] = map[int32]kgo.EpochOffset{}
+			if offsets[c.Topic] == nil {
+				offsets[c.Topic] = map[int32]kgo.EpochOffset{}
 			}
-			offsets[c.topic][c.partition] = kgo.EpochOffset{Epoch: p.Next.Epoch, Offset: p.Next.Offset}
+			offsets[c.Topic][int32(c.Partition)] = kgo.EpochOffset{Epoch: p.Next.Epoch, Offset: p.Next.Offset}
 		}
 	}
 	session := m.session

@@ -13,13 +13,14 @@ import (
 	"github.com/partlog/partlog"
 	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/internal/groups/runner"
+	"github.com/partlog/partlog/internal/topicpart"
 )
 
 const (
 	defaultDrain = 30 * time.Second
 	// rebalanceMargin is the time that a member has to rejoin after it has drained.
 	rebalanceMargin = 30 * time.Second
-	leavePatience   = 5 * time.Second
+	leaveTimeout    = 5 * time.Second
 )
 
 // Consume is [partlog.Cluster.Consume] in one of Kafka's groups, with the same workers, retries, dead letters and
@@ -39,7 +40,7 @@ func (c *Client) Consume(ctx context.Context, g partlog.GroupConfig, h partlog.H
 		return err
 	}
 	defer end()
-	m := &member{client: c, group: g, logger: run.Logger, claims: map[place]*claim{}, byLease: map[int64]*claim{}}
+	m := &member{client: c, group: g, logger: run.Logger, claims: map[topicpart.Key]*claim{}, byLease: map[int64]*claim{}}
 	defer m.leave()
 	return runner.Run(ctx, run, m, runner.Handler(h))
 }
@@ -118,7 +119,7 @@ func (m *member) leave() {
 	}
 	if m.kafka != nil {
 		defer m.kafka.Close()
-		ctx, cancel := context.WithTimeout(context.Background(), leavePatience)
+		ctx, cancel := context.WithTimeout(context.Background(), leaveTimeout)
 		defer cancel()
 		if err := m.kafka.LeaveGroupContext(ctx); err != nil {
 			m.logger.Warn("could not leave the group", "group", m.group.Name, "error", err)
@@ -131,11 +132,11 @@ func (m *member) leave() {
 func (m *member) poll(ctx context.Context) error {
 	waiting, interrupt := context.WithCancel(ctx)
 	defer interrupt()
-	this := &round{interrupt, make(chan struct{})}
-	m.round.Store(this)
+	this := &activePoll{interrupt, make(chan struct{})}
+	m.lastPoll.Store(this)
 	fetches := m.kafka.PollFetches(waiting)
 
-	// Errors are tied to their claims now, and met after the round, so that an OnGap holds up no rebalance.
+	// Errors are tied to their claims now, but handled after the poll is done, so that OnGap holds up no rebalance.
 	type failure struct {
 		claim *claim
 		kgo.FetchError
@@ -143,7 +144,7 @@ func (m *member) poll(ctx context.Context) error {
 	var failures []failure
 	m.mu.Lock()
 	for _, f := range fetches.Errors() {
-		c := m.claims[place{f.Topic, f.Partition}]
+		c := m.claims[keyOf(f.Topic, f.Partition)]
 		if _, lost := errors.AsType[*kgo.ErrDataLoss](f.Err); lost && c != nil {
 			c.diverged = true
 		}
@@ -152,7 +153,7 @@ func (m *member) poll(ctx context.Context) error {
 		}
 	}
 	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
-		if c := m.claims[place{p.Topic, p.Partition}]; c != nil && !c.diverged && len(p.Records) > 0 {
+		if c := m.claims[keyOf(p.Topic, p.Partition)]; c != nil && !c.diverged && len(p.Records) > 0 {
 			m.receive(c, p.Records)
 		}
 	})

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/partlog/partlog"
+	"github.com/partlog/partlog/internal/topicpart"
 )
 
 func TestConsumeSeesOnlyCommittedTransactions(t *testing.T) {
@@ -96,7 +97,7 @@ func commitBeyondTheLog(t *testing.T, k remote) {
 	produce(t, k, topic, numbered(0, 3)...)
 	g, gaps := groupOn(topic), make(chan partlog.Gap, 10)
 	require.NoError(t, persist(patient(t), func(error) {}, func() error {
-		return k.store(t.Context(), g.Name, map[place]int64{{topic, 0}: 50})
+		return k.store(t.Context(), g.Name, map[topicpart.Key]int64{keyOf(topic, 0): 50})
 	}))
 	g.OnGap = func(gap partlog.Gap) error { gaps <- gap; return nil }
 	j := consume(t, k, g, nil)

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/partlog/partlog"
+	"github.com/partlog/partlog/internal/wake"
 )
 
 func isAny(err error, targets ...error) bool {
@@ -44,8 +45,8 @@ func blamesRecord(err error) bool {
 	return isAny(err, kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord, kerr.InvalidTimestamp, kerr.CorruptMessage)
 }
 
-// outcome translates the error of a record that franz-go was given. One that has had a partition may have been written
-// by an earlier attempt, whatever the last was told, unless Kafka refuses what it holds.
+// outcome translates a record's error. Once franz-go has chosen the record's partition, an earlier attempt may have
+// written it, so the outcome is unknown unless Kafka refuses the record's content.
 func (a answer) outcome() error {
 	if a.given && a.partition == noPartition || blamesRecord(a.err) {
 		return translate(a.err)
@@ -53,7 +54,7 @@ func (a answer) outcome() error {
 	return fmt.Errorf("%w: %w", partlog.ErrUnknownOutcome, translate(a.err))
 }
 
-// lasting reports whether waiting will not cure an error. One that is not Kafka's answer is the network's.
+// lasting reports whether waiting will not cure an error. Network errors are never lasting.
 func lasting(err error) bool {
 	answer, ok := errors.AsType[*kerr.Error](err)
 	return ok && !answer.Retriable && !isRebalance(err) && !errors.Is(err, kerr.UnknownServerError) ||
@@ -69,7 +70,7 @@ func isRebalance(err error) bool {
 // persist repeats a step until it succeeds, its error is lasting, or ctx ends. It tells warn of each failure.
 func persist(ctx context.Context, warn func(error), step func() error) error {
 	var cause error
-	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
+	for retry := 0; ; retry++ {
 		err := step()
 		if err == nil || lasting(err) {
 			return err
@@ -78,20 +79,9 @@ func persist(ctx context.Context, warn func(error), step func() error) error {
 			cause = err
 			warn(err)
 		}
-		if !sleep(ctx, pause-rand.N(pause/5)) {
+		pause := wake.Backoff(retry, 100*time.Millisecond, 5*time.Second)
+		if wake.Sleep(ctx, pause-rand.N(pause/5)) != nil {
 			return errors.Join(ctx.Err(), cause)
 		}
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -20,7 +20,7 @@ import (
 func poll(t testing.TB, what string, done func(context.Context) bool) {
 	t.Helper()
 	for ctx := patient(t); !done(ctx); {
-		require.True(t, sleep(ctx, 20*time.Millisecond), "waiting until %s", what)
+		require.NoError(t, wake.Sleep(ctx, 20*time.Millisecond), "waiting until %s", what)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/partlog/partlog/internal/cluster/broker"
 	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/internal/groups/runner"
+	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 )
 
@@ -225,7 +226,7 @@ func (f *forwarder) warn(err error) {
 func outlive(ctx context.Context, by time.Duration) (context.Context, context.CancelFunc) {
 	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
-		sleep(longer, by)
+		_ = wake.Sleep(longer, by)
 		cancel()
 	})
 	return longer, func() { stop(); cancel() }

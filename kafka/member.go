@@ -15,6 +15,7 @@ import (
 
 	"github.com/partlog/partlog"
 	"github.com/partlog/partlog/internal/groups/runner"
+	"github.com/partlog/partlog/internal/topicpart"
 )
 
 const (
@@ -32,15 +33,15 @@ type member struct {
 
 	// These are set before the member joins.
 	runner *runner.Runner
-	starts map[place]int64
+	starts map[topicpart.Key]int64
 	kafka  *kgo.Client
 	hangUp context.CancelFunc
 
-	round      atomic.Pointer[round]
-	lastCommit time.Time // Commit's own
+	lastPoll   atomic.Pointer[activePoll]
+	lastCommit time.Time // used only by Commit
 
 	mu         sync.Mutex
-	claims     map[place]*claim
+	claims     map[topicpart.Key]*claim
 	byLease    map[int64]*claim
 	leases     int64
 	backlog    int64           // bytes, over all claims
@@ -48,22 +49,23 @@ type member struct {
 	endSession context.CancelFunc
 }
 
-// A round is one poll, and the handing out of its records.
-type round struct {
+// An activePoll is one call of PollFetches, until its records have reached the claims.
+type activePoll struct {
 	interrupt context.CancelFunc
 	done      chan struct{}
 }
 
-// A claim is a partition for as long as the member owns it and its position only rises.
+// A claim is a partition that the member owns. Going back over a gap replaces it with a new one.
 type claim struct {
-	place
+	topicpart.Key
 	lease   int64
 	lane    *runner.Lane
 	backlog []partlog.Record
-	next    partlog.Position // follows all that has been fetched
+	next    partlog.Position // the position after all that has been fetched
 	paused  bool
 	revoked bool
-	// diverged is set when franz-go has gone back over a lost tail. It does so unasked, and may fetch on at once.
+	// diverged is set when franz-go has found the log truncated. It resets its own position and fetches on, so the
+	// claim drops its records from then on.
 	diverged bool
 }
 
@@ -74,7 +76,7 @@ func allFetched(_ context.Context, _ *kgo.Client, reply *kmsg.OffsetFetchRespons
 		for _, t := range g.Topics {
 			for _, p := range t.Partitions {
 				if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
-					return fmt.Errorf("%s: %w", place{t.Topic, p.Partition}, err)
+					return fmt.Errorf("%s: %w", keyOf(t.Topic, p.Partition), err)
 				}
 			}
 		}
@@ -85,17 +87,17 @@ func allFetched(_ context.Context, _ *kgo.Client, reply *kmsg.OffsetFetchRespons
 // assigned opens the partitions that the member has gained, before franz-go fetches from them.
 func (m *member) assigned(ctx context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 	// A poll that is under way may hold records from an earlier ownership, which must not reach the new claims.
-	if r := m.round.Load(); r != nil {
+	if r := m.lastPoll.Load(); r != nil {
 		r.interrupt()
 		<-r.done
 	}
 	for topic, partitions := range offsets {
-		var firsts map[place]int64
+		var firsts map[topicpart.Key]int64
 		for n, offset := range partitions {
-			p, commit := place{topic, n}, offset.EpochOffset()
+			p, commit := keyOf(topic, n), offset.EpochOffset()
 			from := partlog.Position{Topic: topic, Partition: int(n), Offset: commit.Offset, Epoch: commit.Epoch}
 			if start, ok := m.starts[p]; ok && commit.Offset < 0 {
-				from = p.at(start)
+				from = p.At(start, noEpoch)
 			} else if commit.Offset < 0 { // the partition is newer than the group
 				if firsts == nil {
 					var err error
@@ -103,7 +105,7 @@ func (m *member) assigned(ctx context.Context, offsets map[string]map[int32]kgo.
 						return nil, err
 					}
 				}
-				from = p.at(firsts[p])
+				from = p.At(firsts[p], noEpoch)
 			}
 			m.mu.Lock()
 			if c := m.claims[p]; c != nil { // franz-go was interrupted, and asks again
@@ -121,13 +123,13 @@ func (m *member) assigned(ctx context.Context, offsets map[string]map[int32]kgo.
 // open makes a claim. With store set, its position is committed even if no record follows.
 func (m *member) open(from partlog.Position, store bool) {
 	m.leases++
-	c := &claim{place: placeOf(from), lease: m.leases, next: from}
+	c := &claim{Key: topicpart.Of(from), lease: m.leases, next: from}
 	if store {
 		from.Offset = -1
 	}
 	c.lane = m.runner.Open(c.lease, from)
 	c.lane.Skip(c.next)
-	m.claims[c.place], m.byLease[c.lease] = c, c
+	m.claims[c.Key], m.byLease[c.lease] = c, c
 }
 
 // revoked holds the rebalance until the partitions' handlers have finished and their work is committed.
@@ -136,7 +138,7 @@ func (m *member) revoked(_ context.Context, _ *kgo.Client, partitions map[string
 	m.mu.Lock()
 	for topic, numbers := range partitions {
 		for _, n := range numbers {
-			if c := m.claims[place{topic, n}]; c != nil {
+			if c := m.claims[keyOf(topic, n)]; c != nil {
 				c.revoked, leaving = true, append(leaving, c)
 				c.lane.Revoke()
 			}
@@ -166,7 +168,7 @@ func (m *member) drop(c *claim) {
 	c.lane.Abandon()
 	m.consumed(c, len(c.backlog))
 	m.pause(c, false)
-	delete(m.claims, c.place)
+	delete(m.claims, c.Key)
 	delete(m.byLease, c.lease)
 }
 
@@ -212,7 +214,7 @@ func (m *member) pause(c *claim, paused bool) {
 		return
 	}
 	c.paused = paused
-	if partition := map[string][]int32{c.topic: {c.partition}}; paused {
+	if partition := map[string][]int32{c.Topic: {int32(c.Partition)}}; paused {
 		m.kafka.PauseFetchPartitions(partition)
 	} else {
 		m.kafka.ResumeFetchPartitions(partition)

@@ -20,6 +20,7 @@ import (
 
 	"github.com/partlog/partlog"
 	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/partlogtest"
 	"github.com/partlog/partlog/vfs"
 )
@@ -158,7 +159,7 @@ func TestRealBrokerServesAnExport(t *testing.T) {
 	for name, cfg := range topics {
 		k.awaitServed(name, cfg.Partitions)
 		for n := range cfg.Partitions {
-			first, end, err := k.bounds(patient(t), place{name, int32(n)})
+			first, end, err := k.bounds(patient(t), keyOf(name, int32(n)))
 			require.NoError(t, err)
 			require.Equal(t, bounds(t, local.Cluster, name, n), [2]int64{first, end}, name)
 		}
@@ -173,7 +174,7 @@ func TestRealBrokerServesAnExport(t *testing.T) {
 	when := want[300].Time
 	found, err := listed(k.admin.ListOffsetsAfterMilli(patient(t), when.UnixMilli(), "plain"))
 	require.NoError(t, err)
-	require.Equal(t, want[slices.IndexFunc(want, func(r partlog.Record) bool { return !r.Time.Before(when) })].Offset, found[place{"plain", 0}])
+	require.Equal(t, want[slices.IndexFunc(want, func(r partlog.Record) bool { return !r.Time.Before(when) })].Offset, found[keyOf("plain", 0)])
 
 	for _, part := range [][]partlog.Record{want[:250], want[250:]} {
 		var lines strings.Builder
@@ -241,13 +242,13 @@ func TestRealFoldersImportAsAReadCommittedConsumerSeesThem(t *testing.T) {
 	k.transact(open, batches[0])
 	produce(t, k, open, batches[1]...)
 
-	want, limits := map[string][]partlog.Record{}, map[place][2]int64{}
+	want, limits := map[string][]partlog.Record{}, map[topicpart.Key][2]int64{}
 	firsts, err := listed(k.admin.ListStartOffsets(patient(t), topics...))
 	require.NoError(t, err)
 	ends, err := listed(k.admin.ListCommittedOffsets(patient(t), topics...))
 	require.NoError(t, err)
 	for p := range ends {
-		want[p.topic], limits[p] = k.served(p.topic), [2]int64{firsts[p], ends[p]}
+		want[p.Topic], limits[p] = k.served(p.Topic), [2]int64{firsts[p], ends[p]}
 	}
 	require.Len(t, want[open], 201)
 	require.Len(t, want[trimmed], 6)
@@ -263,7 +264,7 @@ func TestRealFoldersImportAsAReadCommittedConsumerSeesThem(t *testing.T) {
 	}
 	require.Len(t, seen, len(codecs))
 	for p, limit := range limits {
-		require.Equal(t, limit, bounds(t, local, p.topic, int(p.partition)), p)
+		require.Equal(t, limit, bounds(t, local, p.Topic, p.Partition), p)
 	}
 	require.Equal(t, before, tree(t, b.logDir()))
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/partlog/partlog"
 	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/topicpart"
 )
 
 // silence is how long Kafka may leave records unanswered between two warnings.
@@ -20,7 +21,7 @@ const silence = 30 * time.Second
 
 // A run is one poll's records from one partition.
 type run struct {
-	place
+	topicpart.Key
 	records []partlog.Record
 	done    int   // how many are on Kafka, or dead-lettered
 	refusal error // why the next one never will be on Kafka
@@ -33,18 +34,18 @@ type run struct {
 func (r *run) unfinished() bool { return r.done < len(r.records) }
 
 func runsOf(records []partlog.Record) []*run {
-	pieces := map[place][][]partlog.Record{}
+	pieces := map[topicpart.Key][][]partlog.Record{}
 	for len(records) > 0 {
 		first, n := &records[0], 1
 		for n < len(records) && records[n].Partition == first.Partition && records[n].Topic == first.Topic {
 			n++
 		}
-		p := placeOf(first.Next())
+		p := keyOf(first.Topic, first.Partition)
 		pieces[p], records = append(pieces[p], records[:n]), records[n:]
 	}
 	var runs []*run
 	for p, all := range pieces {
-		r := &run{place: p, records: all[0]}
+		r := &run{Key: p, records: all[0]}
 		if len(all) > 1 {
 			r.records = slices.Concat(all...)
 		}
@@ -114,7 +115,7 @@ func (s *sender) disconnect() {
 
 // send moves each run on by what Kafka acknowledges, and finds the records that it refuses.
 func (s *sender) send(ctx context.Context, runs []*run) error {
-	grown := func(r *run) bool { return int(r.partition) >= len(s.routes[r.topic].windows) }
+	grown := func(r *run) bool { return r.Partition >= len(s.routes[r.Topic].windows) }
 	if s.producer == nil || slices.ContainsFunc(runs, grown) {
 		if err := s.connect(ctx); err != nil {
 			return err
@@ -131,7 +132,7 @@ func (s *sender) send(ctx context.Context, runs []*run) error {
 	var failure error
 	for _, r := range runs {
 		if err := s.settle(r); err != nil && !lasting(failure) {
-			failure = fmt.Errorf("%s: %w", r.place, err)
+			failure = fmt.Errorf("%s: %w", r.Key, err)
 		}
 	}
 	if failure != nil {
@@ -144,13 +145,13 @@ func (s *sender) send(ctx context.Context, runs []*run) error {
 }
 
 func (s *sender) buffer(r *run, answers *sync.WaitGroup) {
-	route := s.routes[r.topic]
+	route := s.routes[r.Topic]
 	r.sent, r.acknowledged, r.failure = 0, 0, nil
 	if r.refusal != nil {
 		return
 	}
 	waiting := r.records[r.done:]
-	waiting = waiting[:min(len(waiting), max(route.windows[r.partition], 1))]
+	waiting = waiting[:min(len(waiting), max(route.windows[r.Partition], 1))]
 	limit := s.client.batchBytes(route.to)
 	for ; r.sent < len(waiting); r.sent++ {
 		if err := s.screen.check(&waiting[r.sent], limit); err != nil {
@@ -172,7 +173,7 @@ func (s *sender) buffer(r *run, answers *sync.WaitGroup) {
 	out := make([]kgo.Record, r.sent)
 	for i := range out {
 		toKafka(&out[i], route.to, &waiting[i])
-		out[i].Partition = r.partition
+		out[i].Partition = int32(r.Partition)
 		s.producer.Produce(context.Background(), &out[i], answer)
 	}
 }
@@ -197,7 +198,7 @@ func (s *sender) flush(ctx context.Context) {
 
 // settle takes in a run's answers. A broker refuses whole batches, so the record to blame is found by halving.
 func (s *sender) settle(r *run) error {
-	window := &s.routes[r.topic].windows[r.partition]
+	window := &s.routes[r.Topic].windows[r.Partition]
 	r.done += r.acknowledged
 	switch failed := r.sent - r.acknowledged; {
 	case r.sent == 0:

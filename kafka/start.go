@@ -12,11 +12,12 @@ import (
 	"github.com/partlog/partlog"
 	"github.com/partlog/partlog/internal/cluster/feed"
 	"github.com/partlog/partlog/internal/hidden"
+	"github.com/partlog/partlog/internal/topicpart"
 )
 
-// prepare checks a group's topics, makes its dead-letter topic and stores its Start. It returns that for the topics in
-// which the group had no commit.
-func (c *Client) prepare(ctx context.Context, g partlog.GroupConfig) (map[place]int64, error) {
+// prepare checks a group's topics, makes its dead-letter topic and stores its Start. It returns the start offsets of the
+// topics in which the group had no commit.
+func (c *Client) prepare(ctx context.Context, g partlog.GroupConfig) (map[topicpart.Key]int64, error) {
 	partitions := map[string]int{}
 	for _, topic := range g.Topics {
 		var err error
@@ -51,7 +52,7 @@ func (c *Client) prepare(ctx context.Context, g partlog.GroupConfig) (map[place]
 	}
 	for topic, count := range partitions {
 		for n := range int32(count) {
-			p := place{topic, n}
+			p := keyOf(topic, n)
 			if _, ok := starts[p]; !ok && slices.Contains(fresh, topic) {
 				return nil, fmt.Errorf("%s is not served yet", p)
 			}
@@ -64,7 +65,7 @@ func (c *Client) prepare(ctx context.Context, g partlog.GroupConfig) (map[place]
 }
 
 // givenStarts checks the offsets of an AtOffset or a From. Topic ids and epochs are partlog's own, and are ignored.
-func givenStarts(from feed.Start, partitions map[string]int) (map[place]int64, error) {
+func givenStarts(from feed.Start, partitions map[string]int) (map[topicpart.Key]int64, error) {
 	topics := slices.Collect(maps.Keys(partitions))
 	if from.Offset != nil {
 		if len(topics) != 1 || partitions[topics[0]] != 1 {
@@ -72,7 +73,7 @@ func givenStarts(from feed.Start, partitions map[string]int) (map[place]int64, e
 		}
 		from.Positions = []partlog.Position{{Offset: *from.Offset}}
 	}
-	given := map[place]int64{}
+	given := map[topicpart.Key]int64{}
 	for _, at := range from.Positions {
 		if at.Topic == "" && len(topics) == 1 {
 			at.Topic = topics[0]
@@ -80,15 +81,15 @@ func givenStarts(from feed.Start, partitions map[string]int) (map[place]int64, e
 		if at.Offset < 0 || at.Partition < 0 || at.Partition >= partitions[at.Topic] {
 			return nil, fmt.Errorf("%w: From(%s): it needs an offset from 0 and a partition that is read", partlog.ErrInvalid, at)
 		}
-		if other, twice := given[placeOf(at)]; twice && other != at.Offset {
-			return nil, fmt.Errorf("%w: From has two positions for %s", partlog.ErrInvalid, placeOf(at))
+		if other, twice := given[keyOf(at.Topic, at.Partition)]; twice && other != at.Offset {
+			return nil, fmt.Errorf("%w: From has two positions for %s", partlog.ErrInvalid, keyOf(at.Topic, at.Partition))
 		}
-		given[placeOf(at)] = at.Offset
+		given[keyOf(at.Topic, at.Partition)] = at.Offset
 	}
 	return given, nil
 }
 
-func (c *Client) resolve(ctx context.Context, from feed.Start, topics []string) (map[place]int64, error) {
+func (c *Client) resolve(ctx context.Context, from feed.Start, topics []string) (map[topicpart.Key]int64, error) {
 	switch {
 	case from.Latest: // before any open transaction, whose records would otherwise be missed
 		return listed(c.admin.ListCommittedOffsets(ctx, topics...))
@@ -104,38 +105,34 @@ func (c *Client) resolve(ctx context.Context, from feed.Start, topics []string) 
 
 // override puts given offsets in place of the first ones. A mistaken one would stay with the group, so those outside
 // the log are refused, unless there is an OnGap to tell.
-func (c *Client) override(ctx context.Context, firsts, given map[place]int64, allowGaps bool) error {
-	ends := map[place]int64{}
+func (c *Client) override(ctx context.Context, firsts, given map[topicpart.Key]int64, allowGaps bool) error {
+	ends := map[topicpart.Key]int64{}
 	for p, offset := range given {
 		first, fresh := firsts[p]
 		if !fresh {
 			continue
 		}
 		if _, known := ends[p]; !known {
-			more, err := listed(c.admin.ListEndOffsets(ctx, p.topic))
+			more, err := listed(c.admin.ListEndOffsets(ctx, p.Topic))
 			if err != nil {
 				return err
 			}
 			maps.Copy(ends, more)
 		}
 		if nearest := min(max(offset, first), ends[p]); nearest != offset && !allowGaps {
-			return p.gap(partlog.ErrOutOfRange, offset, nearest)
+			return gapIn(p, partlog.ErrOutOfRange, offset, nearest)
 		}
 		firsts[p] = offset
 	}
 	return nil
 }
 
-func (p place) gap(kind error, from, to int64) *partlog.GapError {
-	return &partlog.GapError{Gap: partlog.Gap{Topic: p.topic, Partition: int(p.partition), From: from, To: to}, Err: kind}
-}
-
 // store commits from outside the group. Kafka allows that only while the group has no members, so it cannot undo
 // their work. If it has some, each start is stored by the member that gets its partition.
-func (c *Client) store(ctx context.Context, group string, starts map[place]int64) error {
+func (c *Client) store(ctx context.Context, group string, starts map[topicpart.Key]int64) error {
 	var offsets kadm.Offsets
 	for p, offset := range starts {
-		offsets.AddOffset(p.topic, p.partition, offset, noEpoch)
+		offsets.AddOffset(p.Topic, int32(p.Partition), offset, noEpoch)
 	}
 	replies, err := c.admin.CommitOffsets(ctx, group, offsets)
 	if err == nil {

@@ -11,6 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/partlog/partlog"
+	"github.com/partlog/partlog/internal/topicpart"
+	"github.com/partlog/partlog/internal/wake"
 )
 
 // A topic that has just been created takes a moment to reach every broker.
@@ -33,13 +35,13 @@ func (c *Client) partitions(ctx context.Context, topic string) (int, error) {
 		if err == nil {
 			return len(reply.Topics[0].Partitions), nil
 		}
-		if !errors.Is(err, kerr.UnknownTopicOrPartition) || look == newTopicLooks || !sleep(ctx, newTopicPause) {
+		if !errors.Is(err, kerr.UnknownTopicOrPartition) || look == newTopicLooks || wake.Sleep(ctx, newTopicPause) != nil {
 			return 0, fmt.Errorf("topic %q on Kafka: %w", topic, translate(err))
 		}
 	}
 }
 
-// ensureTopic returns how many partitions a topic has. It looks before it creates, which takes a further right.
+// ensureTopic returns how many partitions a topic has. It looks before it creates, since creating needs an ACL of its own.
 func (c *Client) ensureTopic(ctx context.Context, topic string, partitions int, configs map[string]*string) (int, error) {
 	if have, err := c.partitions(ctx, topic); !errors.Is(err, partlog.ErrNotFound) {
 		return have, err
@@ -56,40 +58,31 @@ func (c *Client) ensureTopic(ctx context.Context, topic string, partitions int, 
 	return have, err
 }
 
-// A place is one partition.
-type place struct {
-	topic     string
-	partition int32
+// keyOf names a partition with no topic id, since partlog's ids mean nothing to Kafka.
+func keyOf[N int | int32](topic string, partition N) topicpart.Key {
+	return topicpart.Key{Topic: topic, Partition: int(partition)}
 }
-
-func (p place) String() string { return fmt.Sprintf("%s-%d", p.topic, p.partition) }
 
 // noEpoch marks an offset that Kafka is not to check against its history.
 const noEpoch = -1
 
-func (p place) at(offset int64) partlog.Position {
-	return partlog.Position{Topic: p.topic, Partition: int(p.partition), Offset: offset, Epoch: noEpoch}
-}
-
-func placeOf(l partlog.Position) place { return place{l.Topic, int32(l.Partition)} }
-
 // listed takes the result of one of kadm's listings of offsets.
-func listed(l kadm.ListedOffsets, err error) (map[place]int64, error) {
+func listed(l kadm.ListedOffsets, err error) (map[topicpart.Key]int64, error) {
 	if err == nil {
 		err = l.Error()
 	}
-	offsets := map[place]int64{}
-	l.Each(func(o kadm.ListedOffset) { offsets[place{o.Topic, o.Partition}] = o.Offset })
+	offsets := map[topicpart.Key]int64{}
+	l.Each(func(o kadm.ListedOffset) { offsets[keyOf(o.Topic, o.Partition)] = o.Offset })
 	return offsets, err
 }
 
 // bounds returns a partition's first offset and its high watermark.
-func (c *Client) bounds(ctx context.Context, p place) (first, end int64, err error) {
-	firsts, err := listed(c.admin.ListStartOffsets(ctx, p.topic))
+func (c *Client) bounds(ctx context.Context, p topicpart.Key) (first, end int64, err error) {
+	firsts, err := listed(c.admin.ListStartOffsets(ctx, p.Topic))
 	if err != nil {
 		return 0, 0, err
 	}
-	ends, err := listed(c.admin.ListEndOffsets(ctx, p.topic))
+	ends, err := listed(c.admin.ListEndOffsets(ctx, p.Topic))
 	first, hasFirst := firsts[p]
 	end, hasEnd := ends[p]
 	if err == nil && (!hasFirst || !hasEnd) {

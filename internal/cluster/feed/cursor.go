@@ -24,9 +24,9 @@ type Cursor struct {
 	end       int64
 	readBytes int
 
-	scouting bool   // its owner will recall the scout
-	scout    *scout // nil unless one is out
-	earned   int    // bytes that a scout may go ahead
+	mayPrefetch bool        // set by an owner that will call stopPrefetcher
+	prefetcher  *prefetcher // nil unless one has been started
+	aheadBytes  int         // how far ahead a prefetcher may read
 
 	fetched   partition.Fetched
 	decoder   record.Decoder

@@ -58,8 +58,8 @@ func (r *Reading) Read(ctx context.Context) iter.Seq2[record.Record, error] {
 }
 
 func (r *Reading) readTo(ctx context.Context, c *Cursor, end int64, yield func(record.Record, error) bool) error {
-	c.scouting = true
-	defer c.recallScout()
+	c.mayPrefetch = true
+	defer c.stopPrefetcher()
 	// Even with nothing to read, the position is checked.
 	for err := c.partition.Check(ctx, c.at); ; {
 		c.StopAt(end)
@@ -101,7 +101,7 @@ func (r *Reading) drain(ctx context.Context, c *Cursor, yield func(record.Record
 	return true, nil
 }
 
-// Tail yields records as they are committed.
+// Tail yields records as the high watermark passes them.
 func (r *Reading) Tail(ctx context.Context) iter.Seq2[record.Record, error] {
 	return func(yield func(record.Record, error) bool) {
 		fail(yield, r.follow(ctx, func(c *Cursor) (bool, error) { return r.drain(ctx, c, yield) }, nil))

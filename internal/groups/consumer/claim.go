@@ -3,10 +3,6 @@
 package consumer
 
 import (
-	"context"
-	"errors"
-	"fmt"
-
 	"github.com/partlog/partlog/internal/cluster/feed"
 	"github.com/partlog/partlog/internal/groups/membership"
 	"github.com/partlog/partlog/internal/groups/runner"
@@ -30,7 +26,7 @@ type claim struct {
 	cursor    *feed.Cursor
 }
 
-// claims is what a member reads, each with its holder's own state T.
+// claims is what a member reads, each with the Poller's or Source's state for it.
 type claims[T any] struct {
 	feed     feed.Feed
 	byCursor map[*feed.Cursor]*T
@@ -76,30 +72,6 @@ func read(cursor *feed.Cursor, records []record.Record, count int, budget *int) 
 		}
 	}
 	return records, true, nil
-}
-
-// crossGap asks OnGap whether to go on after a failed read, and returns where. Other errors are final.
-func (c Config) crossGap(ctx context.Context, p *partition.Partition, cause error) (record.Position, error) {
-	gap, ok := errors.AsType[*partition.GapError](cause)
-	if !ok || c.OnGap == nil {
-		return record.Position{}, fmt.Errorf("group %q: %w", c.Group, cause)
-	}
-	to, err := p.At(ctx, gap.To)
-	if _, movedOn := errors.AsType[*partition.GapError](err); err != nil && !movedOn {
-		return record.Position{}, err
-	}
-	// If the gap has grown meanwhile, the next read reports the rest.
-	to.Topic, to.TopicID, to.Partition, to.Offset = gap.Topic, p.Config().TopicID, gap.Partition, gap.To
-	if err := c.OnGap(gap.Gap); err != nil {
-		return record.Position{}, fmt.Errorf("group %q: OnGap: %w: %w", c.Group, err, cause)
-	}
-	return to, nil
-}
-
-// goesBack reports whether err is a gap whose far side is not ahead of the reader.
-func goesBack(err error) bool {
-	gap, ok := errors.AsType[*partition.GapError](err)
-	return ok && gap.To <= gap.From
 }
 
 func hasToken(c <-chan struct{}) bool {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/partlog/partlog/internal/groups/membership"
+	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
 )
@@ -27,7 +28,7 @@ func (p *Poller) Commit(ctx context.Context) error {
 	err := commitUnfenced(commits, func(some []membership.Commit) error { return p.commit(ctx, m, some) },
 		func(c membership.Commit, err error) {
 			fenced = cmp.Or(fenced, err)
-			p.writeOff(c)
+			p.markReported(c)
 		})
 	if err != nil {
 		return errors.Join(err, fenced)
@@ -44,7 +45,7 @@ func (p *Poller) Commit(ctx context.Context) error {
 	return fenced
 }
 
-// commitUnfenced finds the fenced commits by halving, and leaves them out.
+// commitUnfenced stores all commits but the fenced ones. One of those fails a whole call, so it finds them by halving.
 func commitUnfenced(commits []membership.Commit, commit func([]membership.Commit) error, fenced func(membership.Commit, error)) error {
 	err := commit(commits)
 	if !errors.Is(err, log.ErrFenced) {
@@ -58,12 +59,12 @@ func commitUnfenced(commits []membership.Commit, commit func([]membership.Commit
 	return cmp.Or(commitUnfenced(commits[:half], commit, fenced), commitUnfenced(commits[half:], commit, fenced))
 }
 
-// writeOff notes that the caller has heard of a fenced commit, so that it does not hear again after the next poll.
-func (p *Poller) writeOff(fenced membership.Commit) {
+// markReported notes that the caller has heard of a fenced commit, so that it does not hear again after the next poll.
+func (p *Poller) markReported(fenced membership.Commit) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if c := p.owned[placeOf(fenced.Next)]; c != nil && c.lease.ID == fenced.Lease {
-		c.atStake = 0
+	if c := p.owned[topicpart.Of(fenced.Next)]; c != nil && c.lease.ID == fenced.Lease {
+		c.polledEnd = 0
 	}
 }
 
@@ -80,19 +81,19 @@ func (p *Poller) CommitThrough(ctx context.Context, last []record.Record) error 
 func (p *Poller) commitsThrough(last []record.Record) (*membership.Member, []membership.Commit, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if hasToken(p.closed) {
+	if p.ctx.Err() != nil {
 		return nil, nil, p.errClosed()
 	}
 	var commits []membership.Commit
 	for i := range last {
 		offset, next := last[i].Offset, last[i].Next()
-		at := placeOf(next)
+		at := topicpart.Of(next)
 		c := p.owned[at]
 		_, lost := p.lost[at]
 		switch {
-		case offset < 0 || at.topic == "" || c != nil && !lost && offset >= c.next.Offset:
+		case offset < 0 || at.Topic == "" || c != nil && !lost && offset >= c.next.Offset:
 			return nil, nil, fmt.Errorf("group %q: %w: this consumer has not polled topic %q partition %d offset %d",
-				p.config.Group, record.ErrInvalid, at.topic, at.partition, offset)
+				p.config.Group, record.ErrInvalid, at.Topic, at.Partition, offset)
 		case c == nil || offset < c.first || offset >= c.next.Offset:
 			return nil, nil, p.errMoved(at)
 		}
@@ -105,7 +106,7 @@ func (p *Poller) commitsThrough(last []record.Record) (*membership.Member, []mem
 }
 
 func (p *Poller) commit(ctx context.Context, m *membership.Member, commits []membership.Commit) error {
-	if hasToken(p.closed) {
+	if p.ctx.Err() != nil {
 		return p.errClosed()
 	}
 	if err := m.Commit(ctx, commits...); err != nil {
@@ -114,14 +115,14 @@ func (p *Poller) commit(ctx context.Context, m *membership.Member, commits []mem
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, done := range commits {
-		if c := p.owned[placeOf(done.Next)]; c != nil && c.lease.ID == done.Lease {
+		if c := p.owned[topicpart.Of(done.Next)]; c != nil && c.lease.ID == done.Lease {
 			c.committed = max(c.committed, min(done.Next.Offset, c.next.Offset))
 		}
 	}
 	return nil
 }
 
-func (p *Poller) errMoved(at place) error {
+func (p *Poller) errMoved(at topicpart.Key) error {
 	return fmt.Errorf("group %q: %w: topic %q partition %d is no longer owned as it was when its records were polled",
-		p.config.Group, log.ErrFenced, at.topic, at.partition)
+		p.config.Group, log.ErrFenced, at.Topic, at.Partition)
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/partlog/partlog/internal/cluster/feed"
 	"github.com/partlog/partlog/internal/groups/membership"
+	"github.com/partlog/partlog/internal/topicpart"
+	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
 )
@@ -15,41 +17,34 @@ import (
 const (
 	// pollBytes bounds a poll's result, however many records it asks for.
 	pollBytes = 64 << 20
-	// fewPartitions is how many may each hold a half-read fetch. With more, one is finished before the next is begun.
+	// fewPartitions is how many partitions may each hold a half-read fetch in memory.
 	fewPartitions = 64
 )
 
 // A Poller is a member whose caller asks for records. It is safe for concurrent use.
 type Poller struct {
 	config Config
-	closed chan struct{}
+	ctx    context.Context // ends at Close, with ErrClosed in its cause
+	cancel context.CancelCauseFunc
 
-	turn      chan struct{} // held by the poll under way, which alone uses the cursors and these:
-	stale     bool          // the leases must be looked at, token or not
-	goesFirst *feed.Cursor  // half read, or with an error to report
+	polling   wake.Lock    // held by the poll under way; it guards the cursors and the next three fields
+	stale     bool         // the leases must be read again, even if the member has not signalled a change
+	goesFirst *feed.Cursor // half read, or with an error to report
 	lastSize  int
 
 	mu     sync.Mutex
 	member *membership.Member
 	claims claims[polled]
-	owned  map[place]*polled
-	lost   map[place]bool // once owned; true while the loss of uncommitted records is unreported
+	owned  map[topicpart.Key]*polled
+	lost   map[topicpart.Key]bool // formerly owned; true if it had uncommitted records, until Commit has said so
 }
-
-type place struct {
-	topic     string
-	topicID   int64
-	partition int
-}
-
-func placeOf(p record.Position) place { return place{p.Topic, p.TopicID, p.Partition} }
 
 // polled is how far a claim has been handed to the caller.
 type polled struct {
 	claim
 	first     int64 // the lowest offset that can have been polled under it
 	next      record.Position
-	atStake   int64 // follows the last record polled, unless the caller knows that its commit is fenced
+	polledEnd int64 // the offset after the last record polled; 0 once Commit has reported the lease as fenced
 	committed int64
 }
 
@@ -59,10 +54,9 @@ func Join(ctx context.Context, c Config) (*Poller, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Poller{
-		config: c, member: m, closed: make(chan struct{}), turn: make(chan struct{}, 1),
-		owned: map[place]*polled{}, lost: map[place]bool{},
-	}, nil
+	p := &Poller{config: c, member: m, polling: wake.NewLock(), owned: map[topicpart.Key]*polled{}, lost: map[topicpart.Key]bool{}}
+	p.ctx, p.cancel = context.WithCancelCause(context.Background())
+	return p, nil
 }
 
 // Poll gives up revoked partitions, and waits for one to count records.
@@ -75,7 +69,7 @@ func (p *Poller) Poll(ctx context.Context, count int) ([]record.Record, error) {
 		if failed == nil {
 			return records, err
 		}
-		// OnGap runs out of turn, so it may call the poller, and is held to MaxPollTime.
+		// OnGap runs under no lock, so it may call the poller. Its time counts against MaxPollTime.
 		to, gapErr := p.config.crossGap(ctx, failed.partition, err)
 		if gapErr == nil {
 			gapErr = p.resume(ctx, failed, to, goesBack(err))
@@ -88,10 +82,10 @@ func (p *Poller) Poll(ctx context.Context, count int) ([]record.Record, error) {
 
 // poll returns records, or an error and the claim, if any, whose read gave it.
 func (p *Poller) poll(ctx context.Context, count int) ([]record.Record, *claim, error) {
-	if err := p.takeTurn(ctx); err != nil {
+	if err := p.lockPolling(ctx); err != nil {
 		return nil, nil, err
 	}
-	defer func() { <-p.turn }()
+	defer p.polling.Unlock()
 	p.member.BeginPoll()
 	defer func() { p.member.EndPoll() }()
 	for {
@@ -115,26 +109,17 @@ func (p *Poller) poll(ctx context.Context, count int) ([]record.Record, *claim, 
 	}
 }
 
-func (p *Poller) takeTurn(ctx context.Context) error {
-	if hasToken(p.closed) {
+func (p *Poller) lockPolling(ctx context.Context) error {
+	if p.ctx.Err() != nil {
 		return p.errClosed()
 	}
-	select {
-	case p.turn <- struct{}{}: // even if ctx has ended: any poll hands partitions over
+	if p.polling.TryLock() { // even if ctx has ended, because every poll releases revoked partitions
 		return nil
-	default:
 	}
-	select {
-	case p.turn <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-p.closed:
-		return p.errClosed()
-	}
+	return p.polling.LockWhile(ctx, p.ctx)
 }
 
-// gather takes what the partitions have now. Records come first; an error is met again by the next poll.
+// gather takes what the partitions have now. An error that follows some records is left for the next poll.
 func (p *Poller) gather(count int) (records []record.Record, failed *claim, err error) {
 	for budget := pollBytes; len(records) < count && budget > 0; {
 		cursor := p.goesFirst
@@ -155,12 +140,12 @@ func (p *Poller) gather(count int) (records []record.Record, failed *claim, err 
 		records, more, err = read(cursor, records, count, &budget)
 		p.mu.Lock()
 		if c.next = cursor.Position(); len(records) > before {
-			c.atStake = records[len(records)-1].Offset + 1
+			c.polledEnd = records[len(records)-1].Offset + 1
 		}
 		p.mu.Unlock()
 
 		switch {
-		case err != nil && p.config.Partition(c.next) == nil: // the member will hear that the topic is gone
+		case err != nil && p.config.Partition(c.next) == nil: // the topic was deleted, which the member's Err will report
 		case err != nil && len(records) > 0:
 			p.goesFirst = cursor
 			return records, nil, nil
@@ -179,10 +164,10 @@ func (p *Poller) gather(count int) (records []record.Record, failed *claim, err 
 
 // resume moves a claim over a gap, unless another poll has moved or lost it meanwhile.
 func (p *Poller) resume(ctx context.Context, failed *claim, to record.Position, back bool) error {
-	if err := p.takeTurn(ctx); err != nil {
+	if err := p.lockPolling(ctx); err != nil {
 		return err
 	}
-	defer func() { <-p.turn }()
+	defer p.polling.Unlock()
 	c := p.claims.byCursor[failed.cursor]
 	if c == nil {
 		return nil
@@ -197,9 +182,9 @@ func (p *Poller) resume(ctx context.Context, failed *claim, to record.Position, 
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !hasToken(p.closed) {
+	if p.ctx.Err() == nil {
 		c.first, c.next, c.committed = min(c.first, to.Offset), to, min(c.committed, to.Offset)
-		c.atStake = min(c.atStake, to.Offset)
+		c.polledEnd = min(c.polledEnd, to.Offset)
 		p.claims.seek(&c.claim, c, to)
 	}
 	return nil
@@ -223,7 +208,7 @@ func (p *Poller) catchUp(ctx context.Context) error {
 }
 
 func (p *Poller) rejoin(ctx context.Context) error {
-	if hasToken(p.closed) {
+	if p.ctx.Err() != nil {
 		return p.errClosed()
 	}
 	m, err := p.member.Rejoin(ctx, p.config.MemberConfig)
@@ -234,7 +219,7 @@ func (p *Poller) rejoin(ctx context.Context) error {
 	p.mu.Lock()
 	p.member = m
 	p.mu.Unlock()
-	if hasToken(p.closed) {
+	if p.ctx.Err() != nil {
 		m.Leave()
 		return p.errClosed()
 	}
@@ -254,24 +239,24 @@ func (p *Poller) followLeases() {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if hasToken(p.closed) {
+	if p.ctx.Err() != nil {
 		return
 	}
 	for at, c := range p.owned {
 		if kept[c.lease.ID] == nil {
 			p.claims.drop(&c.claim)
-			p.lost[at] = c.atStake > c.committed
+			p.lost[at] = c.polledEnd > c.committed
 			delete(p.owned, at)
 		}
 	}
 	for _, c := range kept {
 		start := c.lease.Next
-		at := placeOf(start)
+		at := topicpart.Of(start)
 		if p.owned[at] != nil {
 			continue
 		}
 		if p.lost[at] {
-			p.lost[at] = false // what was not committed comes again
+			p.lost[at] = false // the uncommitted records will be polled again
 		}
 		fresh := &polled{claim: *c, first: start.Offset, next: start, committed: start.Offset}
 		p.owned[at] = fresh
@@ -286,7 +271,7 @@ func (p *Poller) Assignment() []record.Position {
 	defer p.mu.Unlock()
 	var positions []record.Position
 	for _, l := range p.member.Leases() {
-		if c := p.owned[placeOf(l.Next)]; c != nil && c.lease.ID == l.ID {
+		if c := p.owned[topicpart.Of(l.Next)]; c != nil && c.lease.ID == l.ID {
 			l.Next = c.next
 		}
 		positions = append(positions, l.Next)
@@ -297,8 +282,8 @@ func (p *Poller) Assignment() []record.Position {
 // Close leaves the group, and ends a poll that waits.
 func (p *Poller) Close() {
 	p.mu.Lock()
-	if !hasToken(p.closed) {
-		close(p.closed)
+	if p.ctx.Err() == nil {
+		p.cancel(fmt.Errorf("consumer in group %q: %w", p.config.Group, record.ErrClosed))
 		p.claims.feed.Close()
 	}
 	m := p.member
@@ -306,6 +291,5 @@ func (p *Poller) Close() {
 	m.Leave()
 }
 
-func (p *Poller) errClosed() error {
-	return fmt.Errorf("consumer in group %q: %w", p.config.Group, record.ErrClosed)
-}
+// errClosed is nil until Close.
+func (p *Poller) errClosed() error { return context.Cause(p.ctx) }

@@ -22,9 +22,9 @@ type Source struct {
 	config     Config
 	member     *membership.Member
 	deadLetter func(context.Context, record.Record) error
-	commits    []membership.Commit // Commit's own
+	commits    []membership.Commit // used only by Commit
 
-	// These are Fetch's own.
+	// These are used only by Fetch.
 	runner   *runner.Runner
 	claims   claims[stream]
 	byLease  map[int64]*stream
@@ -50,7 +50,7 @@ func NewSource(ctx context.Context, c Config, deadLetter func(context.Context, r
 	if err != nil {
 		return nil, err
 	}
-	m.BeginPoll() // it is Drain that bounds how long a handler can hold up a rebalance
+	m.BeginPoll() // MaxPollTime does not apply: Drain bounds how long a handler can hold up a rebalance
 	return &Source{config: c, member: m, deadLetter: deadLetter, byLease: map[int64]*stream{}}, nil
 }
 
@@ -136,7 +136,7 @@ func (s *Source) pump(ctx context.Context, st *stream) error {
 // readFailed crosses a gap if it may. Any other failure ends the run.
 func (s *Source) readFailed(ctx context.Context, st *stream, cause error) error {
 	if s.config.Partition(st.lease.Next) == nil {
-		return nil // the member will hear that the topic is gone
+		return nil // the topic was deleted, which the member's Err will report
 	}
 	back := goesBack(cause)
 	if back && st.used {
@@ -164,7 +164,8 @@ func (s *Source) readFailed(ctx context.Context, st *stream, cause error) error 
 	return nil
 }
 
-// block sets a stream aside until its lane has room. Only a few keep the rest of their fetch, and the others read it again.
+// block sets a stream aside until its lane has room. To bound memory, only fewPartitions streams keep the rest of their
+// fetch. The others fetch it again.
 func (s *Source) block(st *stream) {
 	st.blocked = true
 	s.blocked = append(s.blocked, st)
@@ -239,7 +240,7 @@ func (s *Source) drain(st *stream) {
 	}
 }
 
-// handOver releases the partitions whose lanes have drained, and reopens those that stay after all.
+// handOver releases the partitions whose lanes have drained, and reopens those that are no longer revoked.
 func (s *Source) handOver() {
 	s.closing = slices.DeleteFunc(s.closing, func(st *stream) bool {
 		switch {

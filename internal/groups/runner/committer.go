@@ -1,6 +1,10 @@
 package runner
 
-import "context"
+import (
+	"context"
+
+	"github.com/partlog/partlog/internal/wake"
+)
 
 // shutdownCommits is how often a failing commit is tried once the runner is stopping.
 const shutdownCommits = 3
@@ -40,7 +44,7 @@ func (r *Runner) commitLoop(ctx context.Context) {
 		}
 		r.config.Logger.Warn("commit failed, and will be retried", "group", r.config.Name, "error", err)
 		r.endCommit(lanes, false)
-		sleep(pause, delay)
+		_ = wake.Sleep(pause, delay)
 	}
 }
 
@@ -63,10 +67,10 @@ func (r *Runner) endCommit(lanes []*Lane, stored bool) {
 	defer r.mu.Unlock()
 	for _, l := range lanes {
 		l.committing = false
-		// A hand-over that has waited out Drain does not wait for a failing store too.
+		// A failed commit is tried again, unless its lane was revoked and has used up Drain.
 		if !stored && !l.closed && (!l.expired || r.stopping) {
 			l.markDirty()
 		}
-		l.settle()
+		l.closeIfDone()
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 )
 
@@ -92,7 +93,7 @@ func (c Config) withDefaults() Config {
 
 // backoff doubles from 100 ms to a minute, less up to a fifth of jitter.
 func backoff(attempt int) time.Duration {
-	d := min(100*time.Millisecond<<min(attempt-1, 10), time.Minute)
+	d := wake.Backoff(attempt-1, 100*time.Millisecond, time.Minute)
 	return d - rand.N(d/5)
 }
 

@@ -14,7 +14,7 @@
 //
 // All methods are safe for concurrent use, and none blocks.
 //
-// A lane is a window on its partition:
+// A lane holds a window of its partition's records:
 //
 //	 head              scan              tail
 //	  │ ✓ ✓ ▶ ✓ … ▶ … ✓ │ · · · · · · · · │      ✓ finished   ▶ running   · not looked at

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 )
 
@@ -24,8 +25,8 @@ const (
 // maxErrorBytes keeps an error's text from making a letter too large.
 const maxErrorBytes = 4096
 
-// judge decides what follows a failed attempt. It runs under no lock.
-func (r *Runner) judge(w *worker, err error) (o outcome) {
+// afterFailure decides what follows a failed attempt. It runs under no lock.
+func (r *Runner) afterFailure(w *worker, err error) (o outcome) {
 	defer func() {
 		if p := recover(); p != nil {
 			o = r.giveUp(w, fmt.Errorf("in Backoff or a method of the handler's error: %w", r.panicked(p)))
@@ -45,11 +46,11 @@ func (r *Runner) judge(w *worker, err error) (o outcome) {
 		return r.giveUp(w, err)
 	}
 	r.logFailure("record failed for good, and goes to the dead-letter topic", w, err)
-	return r.bury(w, err)
+	return r.storeDeadLetter(w, err)
 }
 
-// bury stores the dead letter before the record counts as handled, so a crash in between repeats it.
-func (r *Runner) bury(w *worker, cause error) outcome {
+// storeDeadLetter stores the dead letter before the record counts as handled, so a crash in between repeats it.
+func (r *Runner) storeDeadLetter(w *worker, cause error) outcome {
 	letter := deadLetter(w.record, w.attempt, cause)
 	ctx, cancel := context.WithCancel(w.lane.ctx)
 	defer cancel()
@@ -65,7 +66,7 @@ func (r *Runner) bury(w *worker, cause error) outcome {
 			return r.giveUp(w, fmt.Errorf("%w; dead-letter topic %q refused it: %w", cause, r.config.DeadLetter, err))
 		}
 		r.logFailure("dead letter failed, and will be retried", w, err)
-		if !sleep(ctx, backoff(try)) {
+		if wake.Sleep(ctx, backoff(try)) != nil {
 			return outcome{kind: interrupted}
 		}
 	}

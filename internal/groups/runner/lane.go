@@ -4,12 +4,13 @@ import (
 	"context"
 	"time"
 
+	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 )
 
 const (
-	runAhead  = 10_000 // a lane's window with several workers
-	readAhead = 8192   // and with one, which needs enough to stay busy while the source wakes up
+	runAhead  = 10_000 // the most records in a lane, with several workers
+	readAhead = 8192   // with one worker: enough to keep it busy while the source wakes up
 	laneBytes = maxBytes / 2
 )
 
@@ -34,8 +35,8 @@ type Lane struct {
 	full       bool // Room has returned 0 for this lane's own bounds
 }
 
-// Open adds a lane for the partition that from names. The runner makes nothing
-// of lease, but gives it back with each commit.
+// Open adds a lane for the partition that from names. The runner only
+// passes lease back with each commit.
 func (r *Runner) Open(lease int64, from record.Position) *Lane {
 	l := &Lane{runner: r, lease: lease, finished: from, end: from, done: make(chan struct{})}
 	l.ctx, l.cancel = context.WithCancel(r.detached)
@@ -43,7 +44,7 @@ func (r *Runner) Open(lease int64, from record.Position) *Lane {
 	defer r.mu.Unlock()
 	r.lanes[l] = struct{}{}
 	if r.stopping {
-		l.windDown()
+		l.beginDrain()
 	}
 	return l
 }
@@ -64,7 +65,7 @@ func (l *Lane) Room() int {
 	case l.len() == 0 && r.ready.len == 0 && (r.idle > 0 || len(r.workers) < r.config.Workers):
 		return 1
 	}
-	r.crowded, r.blocked = true, true
+	r.atBound, r.blocked = true, true
 	return 0
 }
 
@@ -91,7 +92,7 @@ func (l *Lane) Push(records []record.Record) int {
 	r.capacity += len(l.ring) - capacity
 	l.end = records[len(records)-1].Next()
 	l.schedule()
-	r.rouse()
+	r.wakeWorker()
 	return len(records)
 }
 
@@ -118,7 +119,7 @@ func (l *Lane) Revoke() {
 	if l.closing {
 		return
 	}
-	l.windDown()
+	l.beginDrain()
 	if !l.closed {
 		l.drainTimer = time.AfterFunc(r.config.Drain, func() {
 			r.mu.Lock()
@@ -152,7 +153,7 @@ func (l *Lane) schedule() {
 	}
 }
 
-// complete records a success, and moves the commit over the unbroken run that it may end.
+// complete marks a record as finished, and moves the position to commit up to the oldest that is not.
 func (l *Lane) complete(seq int64) {
 	r := l.runner
 	r.bytes -= l.finish(seq)
@@ -173,7 +174,7 @@ func (l *Lane) complete(seq int64) {
 	if l.full && l.len() <= r.window/2 && l.bytes <= laneBytes/2 {
 		l.full = false
 		r.wakeSource()
-	} else if r.crowded && r.records <= maxRecords/2 && r.bytes <= maxBytes/2 {
+	} else if r.atBound && r.records <= maxRecords/2 && r.bytes <= maxBytes/2 {
 		r.wakeSource()
 	}
 }
@@ -182,17 +183,17 @@ func (l *Lane) markDirty() {
 	if r := l.runner; !l.dirty {
 		l.dirty = true
 		r.dirty = append(r.dirty, l)
-		signal(r.progress)
+		wake.Offer(r.progress)
 	}
 }
 
-// windDown stops the lane from starting records, but for those that fill holes before finished ones.
-func (l *Lane) windDown() {
+// beginDrain stops the lane from starting records, except those that come before a running or finished one.
+func (l *Lane) beginDrain() {
 	l.closing = true
 	if l.runner.stopping {
 		l.cutAtRetry()
 	}
-	l.settle()
+	l.closeIfDone()
 }
 
 // expire gives up on the lane's handlers. What is finished can still be committed.
@@ -201,10 +202,10 @@ func (l *Lane) expire() {
 		l.closing, l.expired = true, true
 		l.cancel()
 		if l.running > 0 && !l.runner.stopping {
-			time.AfterFunc(cancelGrace, func() { l.runner.writeOff(l) })
+			time.AfterFunc(cancelGrace, func() { l.runner.replaceStuckWorkers(l) })
 		}
 	}
-	l.settle()
+	l.closeIfDone()
 }
 
 func (l *Lane) abandon() {
@@ -214,8 +215,8 @@ func (l *Lane) abandon() {
 
 func (l *Lane) drained() bool { return l.expired || l.head >= l.limit && l.running == 0 }
 
-// settle closes a closing lane once it has nothing left to do.
-func (l *Lane) settle() {
+// closeIfDone closes a closing lane once it has nothing left to do.
+func (l *Lane) closeIfDone() {
 	if !l.closing || l.closed {
 		return
 	}
@@ -224,7 +225,7 @@ func (l *Lane) settle() {
 	if !l.drained() {
 		return
 	}
-	signal(r.settled)
+	wake.Offer(r.changed)
 	if l.dirty || l.committing {
 		return
 	}
@@ -243,6 +244,6 @@ func (l *Lane) settle() {
 }
 
 func (r *Runner) wakeSource() {
-	r.blocked, r.crowded = false, false
-	signal(r.wake)
+	r.blocked, r.atBound = false, false
+	wake.Offer(r.wake)
 }

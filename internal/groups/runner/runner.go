@@ -35,7 +35,7 @@ type Runner struct {
 	detached context.Context // has the caller's values, and never ends
 	wake     chan struct{}   // for the source
 	progress chan struct{}   // for the committer
-	settled  chan struct{}   // for Run: a lane has drained, or a worker has ended
+	changed  chan struct{}   // for Run: a lane has drained, or a worker has ended
 
 	mu       sync.Mutex
 	work     sync.Cond
@@ -47,8 +47,8 @@ type Runner struct {
 	records  int  // in all lanes' windows
 	bytes    int  // of unfinished records
 	capacity int  // of all lanes' rings
-	blocked  bool // Room has returned 0 since the last wake
-	crowded  bool // and the cause was the runner's bound
+	blocked  bool // a lane has refused records since the source was last woken
+	atBound  bool // one has done so because of maxRecords or maxBytes
 	stopping bool
 	ended    bool
 	err      error
@@ -82,7 +82,7 @@ func newRunner(ctx context.Context, c Config, src Source, h Handler) *Runner {
 	r := &Runner{
 		config: c, source: src, handler: h, window: runAhead, seed: maphash.MakeSeed(),
 		detached: context.WithValue(context.WithoutCancel(ctx), attemptKey{}, 1),
-		wake:     make(chan struct{}, 1), progress: make(chan struct{}, 1), settled: make(chan struct{}, 1),
+		wake:     make(chan struct{}, 1), progress: make(chan struct{}, 1), changed: make(chan struct{}, 1),
 		lanes: map[*Lane]struct{}{}, workers: map[*worker]struct{}{},
 	}
 	if r.serial() {
@@ -142,7 +142,7 @@ func (r *Runner) await(limit time.Duration, closed <-chan struct{}, done func() 
 			return ok
 		}
 		select {
-		case <-r.settled:
+		case <-r.changed:
 		case <-closed:
 			closed = nil
 		case <-timer.C:
@@ -162,7 +162,7 @@ func (r *Runner) checkStop() {
 	if !r.stopping && r.fetching.Err() != nil {
 		r.stopping = true
 		for l := range r.lanes {
-			l.windDown()
+			l.beginDrain()
 		}
 	}
 }
@@ -207,23 +207,4 @@ func (r *Runner) fail(err error) {
 func (r *Runner) failLocked(err error) {
 	r.err = cmp.Or(r.err, err)
 	r.stop()
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

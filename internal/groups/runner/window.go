@@ -21,46 +21,46 @@ const (
 // window holds a lane's records from the oldest unfinished one on, and decides
 // which may start. Records are known by their sequence number within the lane.
 type window struct {
-	ring    []slot // a power of two long
-	head    int64  // the oldest unfinished record
-	scan    int64  // the first that has not been looked at
-	limit   int64  // none from here on may start; tail, until the lane closes
+	ring    []entry // a power of two long
+	head    int64   // the oldest unfinished record
+	scan    int64   // the first that has not been looked at
+	limit   int64   // none from here on may start; tail, until the lane closes
 	tail    int64
-	again   queue[int64]     // records behind scan whose turn has come
-	lastOf  map[uint64]int64 // for each busy key's hash, the last record in its line
+	again   queue[int64]     // records before scan that may start now: retries, and the next of a key
+	lastOf  map[uint64]int64 // by key hash, the last record in that key's queue
 	running int
 	bytes   int
 
 	// Records share their fetch's memory, so one that waits keeps the finished ones around it alive.
-	unpinned int64 // those that wait before here have memory of their own
-	pinned   int   // bytes of the finished records from there on
+	unpinned int64 // waiting records before this one have been copied
+	pinned   int   // bytes of the finished records from unpinned on
 }
 
-type slot struct {
-	record   record.Record
-	hash     uint64      // of the key; 0: in no line
-	follower int64       // the next record with that hash; 0: none
-	retry    *time.Timer // set while it waits for one
-	size     int
-	attempts int
-	state    slotState
+type entry struct {
+	record    record.Record
+	hash      uint64      // of the key; 0: in no key's queue
+	nextOfKey int64       // the next record with that hash; 0: none
+	retry     *time.Timer // set while it waits for one
+	size      int
+	attempts  int
+	state     entryState
 }
 
-type slotState uint8
+type entryState uint8
 
 const (
-	pending slotState = iota
+	pending entryState = iota
 	running
 	finished
 )
 
-func (w *window) len() int64         { return w.tail - w.head }
-func (w *window) at(seq int64) *slot { return &w.ring[seq&int64(len(w.ring)-1)] }
+func (w *window) len() int64          { return w.tail - w.head }
+func (w *window) at(seq int64) *entry { return &w.ring[seq&int64(len(w.ring)-1)] }
 
 func (w *window) add(records []record.Record) {
 	if need := int(w.len()) + len(records); need > len(w.ring) {
 		old := *w
-		w.ring = make([]slot, 1<<bits.Len(uint(need-1)))
+		w.ring = make([]entry, 1<<bits.Len(uint(need-1)))
 		for seq := w.head; seq < w.tail; seq++ {
 			*w.at(seq) = *old.at(seq)
 		}
@@ -68,7 +68,7 @@ func (w *window) add(records []record.Record) {
 	for i := range records {
 		s := w.at(w.tail)
 		s.record = records[i]
-		s.hash, s.follower, s.attempts, s.state = 0, 0, 0, pending
+		s.hash, s.nextOfKey, s.attempts, s.state = 0, 0, 0, pending
 		s.size = Size(&records[i])
 		w.bytes += s.size
 		w.tail++
@@ -100,16 +100,16 @@ func (w *window) next(serial bool, seed maphash.Seed) (seq int64, ok bool) {
 	for w.mayStart(serial) {
 		seq := w.scan
 		w.scan++
-		if serial || w.at(seq).record.Key == nil || w.lineUp(seq, seed) {
+		if serial || w.at(seq).record.Key == nil || w.queueByKey(seq, seed) {
 			return seq, true
 		}
 	}
 	return 0, false
 }
 
-// lineUp puts a record in its key's line, and reports whether it is first.
-// Two keys with one hash share a line, which costs time but keeps each in order.
-func (w *window) lineUp(seq int64, seed maphash.Seed) bool {
+// queueByKey puts a record in its key's queue, and reports whether it is first.
+// Two keys with one hash share a queue, which costs time but keeps each in order.
+func (w *window) queueByKey(seq int64, seed maphash.Seed) bool {
 	if w.lastOf == nil {
 		w.lastOf = map[uint64]int64{}
 	}
@@ -117,7 +117,7 @@ func (w *window) lineUp(seq int64, seed maphash.Seed) bool {
 	s.hash = maphash.Bytes(seed, s.record.Key) | 1
 	last, busy := w.lastOf[s.hash]
 	if busy {
-		w.at(last).follower = seq
+		w.at(last).nextOfKey = seq
 	}
 	w.lastOf[s.hash] = seq
 	return !busy
@@ -132,8 +132,8 @@ func (w *window) finish(seq int64) int {
 	if seq >= w.unpinned {
 		w.pinned += s.size
 	}
-	if s.follower != 0 {
-		w.again.push(s.follower)
+	if s.nextOfKey != 0 {
+		w.again.push(s.nextOfKey)
 	} else if s.hash != 0 {
 		delete(w.lastOf, s.hash)
 	}
@@ -152,7 +152,8 @@ func (w *window) slide() (passed int, last *record.Location) {
 	return passed, last
 }
 
-// unpin copies the records that wait behind their key, once they pin more than they weigh.
+// unpin copies the records that wait behind their key, once the finished records that they keep alive are the
+// larger part of the lane's memory.
 func (w *window) unpin() {
 	if w.pinned <= max(minPinnedBytes, w.bytes) {
 		return
@@ -166,7 +167,7 @@ func (w *window) unpin() {
 }
 
 // detach gives a record memory of its own.
-func (s *slot) detach() {
+func (s *entry) detach() {
 	r := &s.record
 	r.Key, r.Value, r.Headers = bytes.Clone(r.Key), bytes.Clone(r.Value), slices.Clone(r.Headers)
 	for i, h := range r.Headers {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 )
 
@@ -14,7 +15,7 @@ type worker struct {
 	seq     int64
 	attempt int
 	record  record.Record
-	retired bool // it was written off, and ends with its job
+	retired bool // it has been replaced, and ends when its handler returns
 }
 
 // outcome is what becomes of a record after an attempt.
@@ -35,8 +36,8 @@ const (
 
 var errGoexit = errors.New("the handler called runtime.Goexit")
 
-// rouse gets one more worker going if there is work. That one rouses the next.
-func (r *Runner) rouse() {
+// wakeWorker gets one more worker going if there is work. That one wakes the next.
+func (r *Runner) wakeWorker() {
 	switch {
 	case r.ready.len == 0 || r.ended:
 	case r.idle > 0:
@@ -49,43 +50,43 @@ func (r *Runner) rouse() {
 	}
 }
 
-// serve takes the lock once a record, to hand in one job and take the next.
+// serve is a worker's loop. It takes the lock once for each record.
 func (r *Runner) serve(w *worker, last outcome) {
 	defer func() {
 		if w.lane == nil {
 			return
 		}
-		// The handler is taking this goroutine down, so another carries on.
+		// The handler has panicked or called Goexit, so the worker goes on in a new goroutine.
 		err := errGoexit
 		if p := recover(); p != nil {
 			err = r.panicked(p)
 		}
-		go func() { r.serve(w, r.judge(w, err)) }()
+		go func() { r.serve(w, r.afterFailure(w, err)) }()
 	}()
-	for r.exchange(w, last) {
+	for r.nextJob(w, last) {
 		ctx := w.lane.ctx
 		if w.attempt > 1 {
 			ctx = context.WithValue(ctx, attemptKey{}, w.attempt)
 		}
 		last = outcome{}
 		if err := r.handler(ctx, w.record); err != nil {
-			last = r.judge(w, err)
+			last = r.afterFailure(w, err)
 		}
 	}
 }
 
-// exchange hands in the worker's job, if it has one, and waits for another. It reports whether it got one.
-func (r *Runner) exchange(w *worker, last outcome) bool {
+// nextJob applies the outcome of the worker's job, if it had one, and waits for another. It reports whether it got one.
+func (r *Runner) nextJob(w *worker, last outcome) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if w.lane != nil {
-		w.lane.handIn(w.seq, last)
+		w.lane.applyOutcome(w.seq, last)
 		w.lane = nil
 	}
 	for !r.ended && !w.retired {
 		r.checkStop()
 		if r.take(w) {
-			r.rouse()
+			r.wakeWorker()
 			return true
 		}
 		w.record = record.Record{}
@@ -96,8 +97,8 @@ func (r *Runner) exchange(w *worker, last outcome) bool {
 		r.work.Wait()
 	}
 	delete(r.workers, w)
-	r.rouse()
-	signal(r.settled)
+	r.wakeWorker()
+	wake.Offer(r.changed)
 	return false
 }
 
@@ -124,7 +125,7 @@ func (r *Runner) take(w *worker) bool {
 	return false
 }
 
-func (l *Lane) handIn(seq int64, o outcome) {
+func (l *Lane) applyOutcome(seq int64, o outcome) {
 	if l.expired {
 		return
 	}
@@ -146,7 +147,7 @@ func (l *Lane) handIn(seq int64, o outcome) {
 			l.closing, l.limit = true, min(l.limit, seq)
 		}
 	}
-	l.settle()
+	l.closeIfDone()
 	l.schedule()
 }
 
@@ -157,13 +158,13 @@ func (l *Lane) retryNow(seq int64) {
 		l.at(seq).retry = nil
 		l.again.push(seq)
 		l.schedule()
-		l.runner.rouse()
+		l.runner.wakeWorker()
 	}
 }
 
-// writeOff replaces the workers that are still stuck in a lane that has gone,
-// so that the partitions that stay are not stuck with them.
-func (r *Runner) writeOff(l *Lane) {
+// replaceStuckWorkers retires the workers whose handlers still run in an expired lane, so that new ones can serve the
+// other partitions.
+func (r *Runner) replaceStuckWorkers(l *Lane) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for w := range r.workers {
@@ -175,5 +176,5 @@ func (r *Runner) writeOff(l *Lane) {
 	if r.blocked {
 		r.wakeSource()
 	}
-	r.rouse()
+	r.wakeWorker()
 }
