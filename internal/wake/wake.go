@@ -97,6 +97,16 @@ func Offer(tokens chan<- struct{}) {
 	}
 }
 
+// Received receives from c if that takes no wait, and reports whether it did.
+func Received(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
 // Backoff is the pause before the given retry, from 0: first, doubling up to most.
 func Backoff(retry int, first, most time.Duration) time.Duration {
 	return min(first<<min(retry, 20), most)

@@ -73,12 +73,3 @@ func read(cursor *feed.Cursor, records []record.Record, count int, budget *int) 
 	}
 	return records, true, nil
 }
-
-func hasToken(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}

@@ -89,7 +89,7 @@ func (p *Poller) poll(ctx context.Context, count int) ([]record.Record, *claim, 
 	p.member.BeginPoll()
 	defer func() { p.member.EndPoll() }()
 	for {
-		if hasToken(p.member.Changed()) || p.stale {
+		if wake.Received(p.member.Changed()) || p.stale {
 			if err := p.catchUp(ctx); err != nil {
 				return nil, nil, err
 			}
@@ -110,10 +110,7 @@ func (p *Poller) poll(ctx context.Context, count int) ([]record.Record, *claim, 
 }
 
 func (p *Poller) lockPolling(ctx context.Context) error {
-	if p.ctx.Err() != nil {
-		return p.errClosed()
-	}
-	if p.polling.TryLock() { // even if ctx has ended, because every poll releases revoked partitions
+	if p.ctx.Err() == nil && p.polling.TryLock() { // even if ctx has ended, because every poll releases revoked partitions
 		return nil
 	}
 	return p.polling.LockWhile(ctx, p.ctx)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/partlog/partlog/internal/groups/membership"
 	"github.com/partlog/partlog/internal/groups/runner"
+	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
 )
@@ -65,13 +66,13 @@ func (s *Source) Fetch(ctx context.Context, r *runner.Runner) error {
 	s.runner = r
 	changed, woken := true, false
 	for ctx.Err() == nil {
-		if hasToken(s.member.Changed()) || changed {
+		if wake.Received(s.member.Changed()) || changed {
 			s.followLeases()
 			if err := s.member.Err(); err != nil {
 				return err
 			}
 		}
-		if hasToken(r.Wake()) || woken {
+		if wake.Received(r.Wake()) || woken {
 			s.unblock()
 			s.handOver()
 		}
@@ -244,7 +245,7 @@ func (s *Source) drain(st *stream) {
 func (s *Source) handOver() {
 	s.closing = slices.DeleteFunc(s.closing, func(st *stream) bool {
 		switch {
-		case !hasToken(st.lane.Done()):
+		case !wake.Received(st.lane.Done()):
 			return false
 		case s.byLease[st.lease.ID] == nil:
 		case st.lease.Revoked:

@@ -49,33 +49,26 @@ func (s *Session) Seek(ctx context.Context, name string, to []record.Position) e
 			return fmt.Errorf("group %q: %w: cannot seek topic %q partition %d to offset %d", name, record.ErrInvalid, p.Topic, p.Partition, p.Offset)
 		}
 	}
-	return s.administer(ctx, name, func(g *groupState) error {
-		if err := s.checkIdle(name); err != nil {
-			return err
-		}
-		return s.writeAsAdmin(ctx, g, offsets.Overwrite, slices.Clone(to))
-	})
+	return s.writeIfEmpty(ctx, name, offsets.Overwrite, slices.Clone(to))
 }
 
 // Delete forgets a group's commits. It is [log.ErrConflict] while the group
 // has members, and [log.ErrNotFound] if there is no such group.
 func (s *Session) Delete(ctx context.Context, name string) error {
-	return s.administer(ctx, name, func(g *groupState) error {
-		if err := s.checkIdle(name); err != nil {
-			return err
-		}
-		if !s.Offsets.Has(name) {
-			return fmt.Errorf("group %q: %w", name, log.ErrNotFound)
-		}
-		return s.writeAsAdmin(ctx, g, offsets.Delete, nil)
-	})
+	return s.writeIfEmpty(ctx, name, offsets.Delete, nil)
 }
 
-func (s *Session) checkIdle(group string) error {
-	if n := s.Members(group); n > 0 {
-		return fmt.Errorf("group %q: %w: it still has members (%d)", group, log.ErrConflict, n)
-	}
-	return nil
+// writeIfEmpty changes the commits of a group that has no members.
+func (s *Session) writeIfEmpty(ctx context.Context, name string, kind offsets.Kind, next []record.Position) error {
+	return s.administer(ctx, name, func(g *groupState) error {
+		if n := s.Members(name); n > 0 {
+			return fmt.Errorf("group %q: %w: it still has members (%d)", name, log.ErrConflict, n)
+		}
+		if kind == offsets.Delete && !s.Offsets.Has(name) {
+			return fmt.Errorf("group %q: %w", name, log.ErrNotFound)
+		}
+		return s.writeAsAdmin(ctx, g, kind, next)
+	})
 }
 
 // administer runs f while nobody else can join, seek or delete the group. It first waits for the previous such call's

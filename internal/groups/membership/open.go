@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -35,15 +36,21 @@ func Open(ctx context.Context, c *group.Coordinator, host Host) (*Session, error
 	if err != nil {
 		return nil, fmt.Errorf("coordinator: %w", err)
 	}
-	config := part.Config
-	s := newSession(config, attachment, host)
-	if config.Offsets == nil {
+	s := &Session{
+		config: part.Config, attachment: attachment, topic: host.Topic, groups: map[string]*groupState{},
+		logger: cmp.Or(host.Logger, slog.New(slog.DiscardHandler)),
+	}
+	s.ctx, s.cancel = context.WithCancelCause(context.Background())
+	store := s.config.Offsets
+	if store == nil {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, hostLoadWait)
 		defer cancel()
+		store = host.Offsets
 	}
+	s.Offsets = offsets.NewTable(s.ctx, store, host.Topic)
 	if err := s.Offsets.Load(ctx); err != nil {
-		if config.Offsets != nil {
+		if s.config.Offsets != nil {
 			s.Close()
 			return nil, err
 		}

@@ -16,15 +16,14 @@ type ownership struct {
 	assignments map[string][]*assignment // by topic and partition
 	saving      map[topicpart.Key]int    // commits under way
 	lastLease   int64
-	affected    []*assignee // whose leases changed since the last call of takeAffected
+	affected    []group.MemberID // whose leases have changed; the caller empties it
 }
 
 // An assignee is a member as the protocol sees it.
 type assignee struct {
-	id       group.MemberID
-	topics   []string // sorted
-	held     map[*assignment]struct{}
-	affected bool
+	id     group.MemberID
+	topics []string // sorted
+	held   map[*assignment]struct{}
 }
 
 // An assignment says who owns one partition, and who is meant to.
@@ -135,7 +134,7 @@ func (o *ownership) adopt(plan owners) {
 			}
 			s.target = target
 			if s.owner != nil && s.shown {
-				o.notify(s.owner)
+				o.affected = append(o.affected, s.owner.id)
 			} else {
 				o.vacate(s)
 			}
@@ -180,16 +179,6 @@ func (o *ownership) endSave(k topicpart.Key) {
 	}
 }
 
-// takeAffected returns the members whose leases changed since the last call.
-func (o *ownership) takeAffected() []*assignee {
-	affected := o.affected
-	o.affected = nil
-	for _, h := range affected {
-		h.affected = false
-	}
-	return affected
-}
-
 func (o *ownership) assignment(k topicpart.Key) *assignment {
 	assignments := o.assignments[k.Topic]
 	if k.Partition < 0 || k.Partition >= len(assignments) || assignments[k.Partition].TopicID != k.TopicID {
@@ -201,7 +190,7 @@ func (o *ownership) assignment(k topicpart.Key) *assignment {
 func (o *ownership) vacate(s *assignment) {
 	if s.owner != nil {
 		delete(s.owner.held, s)
-		o.notify(s.owner)
+		o.affected = append(o.affected, s.owner.id)
 		s.owner = nil
 	}
 	o.grant(s)
@@ -214,12 +203,5 @@ func (o *ownership) grant(s *assignment) {
 	o.lastLease++
 	s.owner, s.lease, s.shown = s.target, o.lastLease, false
 	s.owner.held[s] = struct{}{}
-	o.notify(s.owner)
-}
-
-func (o *ownership) notify(h *assignee) {
-	if !h.affected {
-		h.affected = true
-		o.affected = append(o.affected, h)
-	}
+	o.affected = append(o.affected, s.owner.id)
 }

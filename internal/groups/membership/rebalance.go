@@ -3,6 +3,7 @@ package membership
 import (
 	"fmt"
 
+	"github.com/partlog/partlog/group"
 	"github.com/partlog/partlog/internal/groups/offsets"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
@@ -97,9 +98,12 @@ func (s *Session) replan(g *groupState, r *rebalance, names []string) error {
 		return nil
 	}
 
-	request := g.ownership.request(g.name)
+	request, assignor := g.ownership.request(g.name), s.config.Assignor
+	if assignor == nil {
+		assignor = group.Sticky
+	}
 	s.mu.Unlock()
-	plan, err := decide(s.assignor, request)
+	plan, err := decide(assignor, request)
 	s.mu.Lock()
 	if err != nil {
 		s.refuse(g, r, changed, err)

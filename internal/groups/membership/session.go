@@ -23,7 +23,6 @@ type Session struct {
 
 	config     group.Config
 	attachment *hidden.Attachment // detached once the session is closed, and writing is 0
-	assignor   group.Assignor
 	topic      func(name string) (Topic, bool)
 	logger     *slog.Logger
 	ctx        context.Context // ends at Close, with errClosed as its cause
@@ -48,22 +47,6 @@ type groupState struct {
 
 	rebalance *rebalance // changes that wait for a plan
 	planning  bool
-}
-
-func newSession(c group.Config, attachment *hidden.Attachment, host Host) *Session {
-	s := &Session{config: c, attachment: attachment, assignor: c.Assignor, topic: host.Topic, logger: host.Logger, groups: map[string]*groupState{}}
-	s.ctx, s.cancel = context.WithCancelCause(context.Background())
-	if s.assignor == nil {
-		s.assignor = group.Sticky
-	}
-	if c.Offsets != nil {
-		host.Offsets = c.Offsets
-	}
-	s.Offsets = offsets.NewTable(s.ctx, host.Offsets, host.Topic)
-	if s.logger == nil {
-		s.logger = slog.New(slog.DiscardHandler)
-	}
-	return s
 }
 
 // Close ends all memberships and frees the coordinator for another Open. It
@@ -135,11 +118,12 @@ func (s *Session) unpin(g *groupState) {
 
 // announce wakes the members whose leases have changed.
 func (g *groupState) announce() {
-	for _, h := range g.ownership.takeAffected() {
-		if m := g.members[h.id]; m != nil {
+	for _, id := range g.ownership.affected {
+		if m := g.members[id]; m != nil {
 			wake.Offer(m.changed)
 		}
 	}
+	g.ownership.affected = nil
 }
 
 var errClosed = fmt.Errorf("coordinator: %w", record.ErrClosed)

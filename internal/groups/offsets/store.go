@@ -1,10 +1,10 @@
 package offsets
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -29,13 +29,13 @@ type Store struct {
 
 	mu      sync.Mutex
 	written map[string]partitionSet // where each group may have a commit
-	orphans []orphan                // deleted along with the next saves
+	orphans []commitKey             // commits in deleted topics, which the next saves delete
 }
 
 type partitionSet map[topicpart.Key]struct{}
 
-// orphan is a commit whose topic has been deleted.
-type orphan struct {
+// A commitKey names one group's commit in one partition.
+type commitKey struct {
 	group string
 	topicpart.Key
 }
@@ -52,7 +52,7 @@ func (s *Store) Load(ctx context.Context) (map[string][]record.Position, error) 
 	}
 	commits := map[string][]record.Position{}
 	written := map[string]partitionSet{}
-	var orphans []orphan
+	var orphans []commitKey
 	for group, positions := range newest {
 		written[group] = make(partitionSet, len(positions))
 		for _, next := range positions {
@@ -61,7 +61,7 @@ func (s *Store) Load(ctx context.Context) (map[string][]record.Position, error) 
 				commits[group] = append(commits[group], next)
 				written[group][at] = struct{}{}
 			} else {
-				orphans = append(orphans, orphan{group, at})
+				orphans = append(orphans, commitKey{group, at})
 			}
 		}
 	}
@@ -114,19 +114,12 @@ func (s *Store) Save(ctx context.Context, group string, next []record.Position) 
 	if len(next) == 0 {
 		return nil
 	}
-	b := batch{now: time.Now()}
-	for _, position := range next {
-		b.put(group, position)
-	}
-	for _, o := range s.remember(group, next) {
-		b.remove(o.group, o.Key) // if this fails, the next Load finds them again
-	}
-	return s.write(ctx, &b)
+	return s.write(ctx, group, next, s.remember(group, next)) // if this fails, the next Load finds the orphans again
 }
 
 // remember notes the partitions before their commits are written, since a write that fails may still reach the log.
 // It returns orphans for the caller to delete.
-func (s *Store) remember(group string, next []record.Position) []orphan {
+func (s *Store) remember(group string, next []record.Position) []commitKey {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.written == nil {
@@ -144,7 +137,7 @@ func (s *Store) remember(group string, next []record.Position) []orphan {
 		for at := range written {
 			if !s.Exists(at.Topic, at.TopicID) {
 				delete(written, at)
-				s.orphans = append(s.orphans, orphan{group, at})
+				s.orphans = append(s.orphans, commitKey{group, at})
 			}
 		}
 	}
@@ -157,15 +150,14 @@ func (s *Store) remember(group string, next []record.Position) []orphan {
 // Delete writes a tombstone for each of a group's commits. They take several
 // batches only if deleted topics have left the group more than a cluster has partitions.
 func (s *Store) Delete(ctx context.Context, group string) error {
+	var all []commitKey
 	s.mu.Lock()
-	written := slices.Collect(maps.Keys(s.written[group]))
+	for at := range s.written[group] {
+		all = append(all, commitKey{group, at})
+	}
 	s.mu.Unlock()
-	for chunk := range slices.Chunk(written, maxTombstones) {
-		b := batch{now: time.Now()}
-		for _, at := range chunk {
-			b.remove(group, at)
-		}
-		if err := s.write(ctx, &b); err != nil {
+	for chunk := range slices.Chunk(all, maxTombstones) {
+		if err := s.write(ctx, group, nil, chunk); err != nil {
 			return err
 		}
 	}
@@ -175,34 +167,21 @@ func (s *Store) Delete(ctx context.Context, group string) error {
 	return nil
 }
 
-// batch builds one write. Its first error sticks.
-type batch struct {
-	builder    record.Builder
-	now        time.Time
-	key, value []byte
-	err        error
-}
-
-func (b *batch) put(group string, next record.Position) {
-	b.value = appendValue(b.value[:0], next)
-	b.add(group, topicpart.Of(next), b.value)
-}
-
-func (b *batch) remove(group string, at topicpart.Key) { b.add(group, at, nil) }
-
-func (b *batch) add(group string, at topicpart.Key, value []byte) {
-	if b.err == nil {
-		b.key = appendKey(b.key[:0], group, at)
-		b.err = b.builder.Add(&record.Record{Key: b.key, Value: value}, b.now, record.MaxBatchBytes)
+// write appends one batch, with a group's commits and with tombstones.
+func (s *Store) write(ctx context.Context, group string, next []record.Position, deleted []commitKey) (err error) {
+	var batch record.Builder
+	var r record.Record
+	now := time.Now()
+	for _, at := range next {
+		r.Key, r.Value = appendKey(r.Key[:0], group, topicpart.Of(at)), appendValue(r.Value[:0], at)
+		err = cmp.Or(err, batch.Add(&r, now, record.MaxBatchBytes))
 	}
-}
-
-func (s *Store) write(ctx context.Context, b *batch) error {
-	if b.err != nil {
-		return b.err
+	for _, k := range deleted {
+		r.Key, r.Value = appendKey(r.Key[:0], k.group, k.Key), nil
+		err = cmp.Or(err, batch.Add(&r, now, record.MaxBatchBytes))
 	}
-	encoded, err := b.builder.Finish(record.None, nil)
-	if err != nil {
+	encoded, finishErr := batch.Finish(record.None, nil)
+	if err = cmp.Or(err, finishErr); err != nil {
 		return err
 	}
 	return s.Append(ctx, encoded)

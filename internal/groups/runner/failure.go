@@ -34,7 +34,7 @@ func (r *Runner) afterFailure(w *worker, err error) (o outcome) {
 	}()
 	permanent := isPermanent(err)
 	switch {
-	case w.lane.ctx.Err() != nil || r.closed():
+	case w.lane.ctx.Err() != nil || wake.Received(r.config.Closed):
 		return outcome{kind: interrupted}
 	case r.fetching.Err() != nil && (!permanent || errors.Is(err, context.Canceled)):
 		// Whatever the handler depends on may be shutting down too.
@@ -105,13 +105,4 @@ func (r *Runner) logFailure(message string, w *worker, err error) {
 	at := w.record.Location
 	r.config.Logger.Warn(message, "group", r.config.Name, "topic", at.Topic, "partition", at.Partition,
 		"offset", at.Offset, "attempt", w.attempt, "error", err)
-}
-
-func (r *Runner) closed() bool {
-	select {
-	case <-r.config.Closed:
-		return true
-	default:
-		return false
-	}
 }
