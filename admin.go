@@ -3,17 +3,19 @@ package partlog
 import (
 	"context"
 	"errors"
+
+	"github.com/partlog/partlog/internal/hidden"
 )
 
 // EnsureTopic returns a topic, and creates it if it is missing. For one that exists it ignores zero fields, and names
 // any other difference in ErrConfigMismatch. A topic with a custom partitioner takes writes only once it has been
 // given it here, after each Open.
 func (c *Cluster) EnsureTopic(ctx context.Context, name string, cfg TopicConfig) (*Topic, error) {
-	existed := c.fleet.AnyTopic(name) != nil
-	if err := c.govern(ctx, name, func() error { return c.controller.EnsureTopic(ctx, name, cfg) }); err != nil {
+	existed := c.engine.Topics()[name] != nil
+	if err := c.control(ctx, name, func() error { return c.controller.EnsureTopic(ctx, name, cfg) }); err != nil {
 		return nil, err
 	}
-	if err := c.fleet.Trouble(name); err != nil && !existed {
+	if err := c.engine.Brokers.CreationFailure(name); err != nil && !existed {
 		return nil, errors.Join(err, c.DeleteTopic(ctx, name))
 	}
 	return c.Topic(name)
@@ -22,60 +24,64 @@ func (c *Cluster) EnsureTopic(ctx context.Context, name string, cfg TopicConfig)
 // AlterTopic changes a running topic. edit gets its settings with their defaults filled in, and may run more than
 // once if others alter the topic too. Partitions can only grow. A new Replicas moves partitions in the background.
 func (c *Cluster) AlterTopic(ctx context.Context, name string, edit func(*TopicConfig)) error {
-	return c.govern(ctx, name, func() error { return c.controller.AlterTopic(ctx, name, edit) })
+	return c.control(ctx, name, func() error { return c.controller.AlterTopic(ctx, name, edit) })
 }
 
 // DeleteTopic removes a topic and its files. A topic made later under its name inherits nothing.
 func (c *Cluster) DeleteTopic(ctx context.Context, name string) error {
-	return c.govern(ctx, name, func() error { return c.controller.DeleteTopic(ctx, name) })
+	return c.control(ctx, name, func() error { return c.controller.DeleteTopic(ctx, name) })
 }
 
 // Topic returns an existing topic, or ErrNotFound.
 func (c *Cluster) Topic(name string) (*Topic, error) {
-	t, err := c.fleet.Topic(name)
+	t, err := c.engine.Topic(name)
 	if err != nil {
 		return nil, err
 	}
-	return &Topic{topicHandle: t.Handle(), cluster: c, topic: t, id: t.ID}, nil
+	return &Topic{hiddenTopic: hidden.New(t), cluster: c, topic: t}, nil
 }
 
 // Topics returns the topics' names, sorted.
-func (c *Cluster) Topics() []string { return c.fleet.TopicNames() }
+func (c *Cluster) Topics() []string { return c.engine.TopicNames() }
 
 // Reassign moves a partition to the given brokers while it takes writes, and returns when it has moved. The first
 // leads. The move outlasts ctx and restarts; a later Reassign replaces it, and this one then gives ErrConflict.
 func (c *Cluster) Reassign(ctx context.Context, topic string, partition int, brokers []int) error {
-	return c.govern(ctx, topic, func() error { return c.controller.Reassign(ctx, topic, partition, brokers) })
+	return c.control(ctx, topic, func() error { return c.controller.Reassign(ctx, topic, partition, brokers) })
 }
 
 // BalanceLeaders spreads the leaderships evenly again, as after a broker has been away.
 func (c *Cluster) BalanceLeaders(ctx context.Context) error {
-	return c.govern(ctx, "", func() error { return c.controller.BalanceLeaders(ctx) })
+	return c.control(ctx, "", func() error { return c.controller.BalanceLeaders(ctx) })
 }
 
 // ElectUnclean makes a running replica the leader even from outside the ISR. Records that it lacks are lost, and
 // readers beyond them get ErrDiverged.
 func (c *Cluster) ElectUnclean(ctx context.Context, topic string, partition, broker int) error {
-	return c.govern(ctx, topic, func() error { return c.controller.ElectUnclean(ctx, topic, partition, broker) })
+	return c.control(ctx, topic, func() error { return c.controller.ElectUnclean(ctx, topic, partition, broker) })
 }
 
-// govern makes a change through the controller, and waits until the brokers have obeyed it.
-func (c *Cluster) govern(ctx context.Context, topic string, change func() error) error {
-	if err := c.fleet.Err(); err != nil { // the controller may serve another cluster by now
+// control makes a change through the controller, and waits until the brokers have obeyed it.
+func (c *Cluster) control(ctx context.Context, topic string, change func() error) error {
+	if err := c.engine.Err(); err != nil { // the controller may serve another cluster by now
 		return err
 	}
 	if err := change(); err != nil {
 		return err
 	}
-	return c.fleet.Settle(ctx, topic)
+	return c.engine.Brokers.Settle(ctx, topic)
 }
 
 // StopBroker hands a broker's leaderships over, and stops it until StartBroker or the next Open.
-func (c *Cluster) StopBroker(ctx context.Context, id int) error { return c.fleet.StopBroker(ctx, id) }
+func (c *Cluster) StopBroker(ctx context.Context, id int) error {
+	return c.engine.Brokers.Stop(ctx, id)
+}
 
 // StartBroker starts a broker that is down. It waits up to a second for its replicas to rejoin their ISRs; a longer
 // catch-up goes on in the background.
-func (c *Cluster) StartBroker(ctx context.Context, id int) error { return c.fleet.StartBroker(ctx, id) }
+func (c *Cluster) StartBroker(ctx context.Context, id int) error {
+	return c.engine.Brokers.Start(ctx, id)
+}
 
-// ControllerID returns the broker that holds the controller's seat, or -1.
-func (c *Cluster) ControllerID() int { return c.fleet.Registry.Seat() }
+// ControllerID returns the broker that is the active controller, or -1.
+func (c *Cluster) ControllerID() int { return c.engine.Registry.ControllerID() }

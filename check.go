@@ -17,7 +17,7 @@ type Damage struct {
 //
 // Verify itself writes nothing, but a running replica that is found damaged is rebuilt from a healthy one.
 func (c *Cluster) Verify(ctx context.Context) ([]Damage, error) {
-	found, err := c.fleet.Verify(ctx)
+	found, err := c.inspector.Verify(ctx)
 	var damage []Damage
 	for _, d := range found {
 		damage = append(damage, Damage(d))
@@ -32,10 +32,10 @@ func (c *Cluster) Verify(ctx context.Context) ([]Damage, error) {
 // A broker whose files were removed while it ran is restarted. A rebuild that copies nothing for a minute is left to
 // the background, with ErrNotEnoughReplicas. If the groups' commits are gone from every in-sync replica, Repair goes
 // on without them, and returns an empty Gap in their topic: those groups begin at their Start again.
-func (c *Cluster) Repair(ctx context.Context) ([]Gap, error) { return c.fleet.Repair(ctx) }
+func (c *Cluster) Repair(ctx context.Context) ([]Gap, error) { return c.inspector.Repair(ctx) }
 
 // Backup copies the running cluster into a new or empty folder on Options.FS, which Open then opens. It holds all
 // that was acknowledged and committed before the call, and no commit past its records. It has one replica of each
 // partition, from which Open rebuilds the others, and its metadata is in files even if the cluster has a Store of
 // its own. Retention and compaction wait meanwhile. A backup that fails is removed.
-func (c *Cluster) Backup(ctx context.Context, dir string) error { return c.fleet.Backup(ctx, dir) }
+func (c *Cluster) Backup(ctx context.Context, dir string) error { return c.inspector.Backup(ctx, dir) }

@@ -5,7 +5,7 @@ import "context"
 // Maintain runs retention and compaction now, active segments included, and returns when every running replica is
 // done. The same happens by itself in the background. A partition that fails is named in the error, and the others
 // are cleaned all the same.
-func (c *Cluster) Maintain(ctx context.Context) error { return c.fleet.Maintain(ctx) }
+func (c *Cluster) Maintain(ctx context.Context) error { return c.engine.Maintain(ctx) }
 
 // Lookup returns a key's newest committed value, or ErrNotFound after a tombstone or retention. The first call reads
 // the key's partition to index it. After that, up to a million keys in the cluster need no scan.

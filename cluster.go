@@ -1,24 +1,23 @@
 package partlog
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"path/filepath"
-	"sync"
 	"sync/atomic"
 
 	"github.com/partlog/partlog/controller"
 	"github.com/partlog/partlog/group"
-	"github.com/partlog/partlog/internal/cluster/broker"
-	"github.com/partlog/partlog/internal/cluster/draft"
+	"github.com/partlog/partlog/internal/cluster/budget"
+	"github.com/partlog/partlog/internal/cluster/engine"
+	"github.com/partlog/partlog/internal/cluster/inspect"
+	"github.com/partlog/partlog/internal/cluster/produce"
 	"github.com/partlog/partlog/internal/cluster/registry"
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/storage/datadir"
 	"github.com/partlog/partlog/internal/storage/headroom"
-	"github.com/partlog/partlog/partition"
-	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/replica"
 	"github.com/partlog/partlog/vfs"
 )
@@ -48,7 +47,7 @@ func (o *Options) prepare(dir string) (err error) {
 	case o.MaxOpenFiles < 0:
 		return fmt.Errorf("%w: MaxOpenFiles is %d", ErrInvalid, o.MaxOpenFiles)
 	}
-	if err := broker.CheckBudget(o.MaxDiskBytes, o.Brokers); err != nil {
+	if err := budget.Check(o.MaxDiskBytes, o.Brokers); err != nil {
 		return err
 	}
 	if o.FS == nil {
@@ -65,20 +64,21 @@ func (o *Options) prepare(dir string) (err error) {
 
 // A Cluster is brokers, their controller and the groups' coordinator, in one folder.
 type Cluster struct {
-	handle
+	hiddenEngine
 	dir        *datadir.Dir
 	controller *controller.Controller
-	fleet      *broker.Fleet
+	engine     *engine.Engine
+	inspector  *inspect.Inspector
 	groups     *groups
-	syncs      *broker.SyncTimer
-	drafts     sync.Pool // of *draft.Draft
+	syncs      *engine.SyncTimer
+	calls      produce.Calls
 
 	closing  atomic.Bool
 	closed   chan struct{} // as Close begins
 	released chan struct{} // as it ends
 }
 
-type handle = broker.Handle
+type hiddenEngine = hidden.Field[*engine.Engine]
 
 // Open opens the cluster in dir, and creates it if dir is missing or empty. It recovers from any crash by itself, and
 // returns once each partition has its leader. A damaged partition gives ErrCorrupt when used; the others work.
@@ -94,8 +94,8 @@ func Open(dir string, o Options) (*Cluster, error) {
 		return nil, err
 	}
 	ctx := context.Background()
-	syncs := &broker.SyncTimer{FS: o.FS}
-	spare := headroom.New(syncs, dir, o.Logger)
+	syncs := &engine.SyncTimer{FS: o.FS}
+	spare := headroom.New(syncs, dir, registry.IsInternal, o.Logger)
 	if o.MaxOpenFiles > 1 && !o.ReadOnly {
 		o.MaxOpenFiles-- // for the headroom files, which are outside the bound
 	}
@@ -105,12 +105,11 @@ func Open(dir string, o Options) (*Cluster, error) {
 		return nil, err
 	}
 	c := &Cluster{dir: folder, syncs: syncs, controller: o.Controller, closed: make(chan struct{}), released: make(chan struct{})}
-	c.drafts.New = func() any { return draft.New() }
-	metadata, err := registry.Open(ctx, o.Controller, registry.Config{
+	metadata, err := registry.Open(ctx, hidden.Of(o.Controller), registry.Config{
 		Dir: dir, FS: disk, Brokers: o.Brokers, HasData: folder.HasBrokers, ReadOnly: o.ReadOnly, Logger: o.Logger,
 	})
 	if err == nil {
-		c.fleet, err = broker.Open(ctx, broker.Config{
+		c.engine, err = engine.Open(ctx, engine.Config{
 			Dir: dir, FS: disk, BackupFS: o.FS, Headroom: spare, MaxDiskBytes: o.MaxDiskBytes,
 			Registry: metadata, Replicator: o.Replicator, Logger: o.Logger,
 		})
@@ -118,18 +117,12 @@ func Open(dir string, o Options) (*Cluster, error) {
 	if err != nil {
 		return nil, errors.Join(err, folder.Close())
 	}
-	c.handle = c.fleet.Handle()
-	if c.fleet.AnyTopic(registry.OffsetsTopic) != nil && !o.ReadOnly {
-		err = metadata.EnsureOffsetsTopic(ctx) // it spreads over brokers that have been added
+	c.hiddenEngine, c.inspector = hidden.New(c.engine), inspect.New(c.engine)
+	if err := c.openGroups(ctx, o.Coordinator); err != nil {
+		return nil, errors.Join(err, c.engine.Close(), folder.Close())
 	}
-	if err == nil {
-		err = c.openGroups(ctx, o.Coordinator)
-	}
-	if err != nil {
-		return nil, errors.Join(err, c.fleet.Close(), folder.Close())
-	}
-	c.groups.Offsets.Watch(c.fleet.CommitsMoved)
-	c.fleet.UseCommits(c.groups.Offsets.Committed)
+	c.groups.Offsets.Watch(c.engine.Cleanup.CommitsMoved)
+	c.engine.Cleanup.UseCommits(c.groups.Offsets.Committed)
 	return c, nil
 }
 
@@ -143,32 +136,5 @@ func (c *Cluster) Close() error {
 	defer close(c.released)
 	close(c.closed)
 	c.groups.close()
-	return errors.Join(c.fleet.Close(), c.dir.Close())
-}
-
-// appendOffsets writes groups' commits. It creates their topic, so that a cluster with no groups never has one.
-func (c *Cluster) appendOffsets(ctx context.Context, b record.Batch) error {
-	c.fleet.MakeRoomToCommit(ctx)
-	if c.fleet.AnyTopic(registry.OffsetsTopic) == nil {
-		if err := c.fleet.Registry.EnsureOffsetsTopic(ctx); err != nil {
-			return err
-		}
-	}
-	p, err := c.offsetsPartition(ctx)
-	if p == nil {
-		return cmp.Or(err, ErrClosed)
-	}
-	_, err = p.Append(ctx, b, partition.Target{})
-	return err
-}
-
-// offsetsPartition returns the partition that holds the groups' commits, or nil if there is none.
-func (c *Cluster) offsetsPartition(context.Context) (*partition.Partition, error) {
-	if err := c.fleet.Refresh(); err != nil {
-		return nil, err
-	}
-	if t := c.fleet.AnyTopic(registry.OffsetsTopic); t != nil {
-		return t.State().Slots[0].Partition, nil
-	}
-	return nil, nil
+	return errors.Join(c.engine.Close(), c.dir.Close())
 }

@@ -64,7 +64,7 @@ func Attempt(ctx context.Context) int { return runner.Attempt(ctx) }
 func (c *Cluster) Consume(ctx context.Context, g GroupConfig, h Handler) error {
 	run := runner.Config{
 		Name: g.Name, Topics: g.Topics, Workers: g.Workers, MaxAttempts: g.MaxAttempts, Backoff: g.Backoff,
-		DeadLetter: g.DeadLetter, Drain: g.Drain, Closed: c.closed, Logger: c.fleet.Logger,
+		DeadLetter: g.DeadLetter, Drain: g.Drain, Closed: c.closed, Logger: c.engine.Logger,
 	}
 	if err := run.Validate(runner.Handler(h)); err != nil {
 		return err

@@ -7,11 +7,14 @@ import (
 	"slices"
 
 	"github.com/partlog/partlog/group"
-	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/cluster/engine"
+	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/internal/groups/membership"
 	"github.com/partlog/partlog/internal/groups/offsets"
 	"github.com/partlog/partlog/internal/hidden"
+	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/partition"
+	"github.com/partlog/partlog/record"
 )
 
 // GroupOffset is how far a group has got in one partition. Its lag is End - max(Committed, First).
@@ -51,11 +54,11 @@ func (c *Cluster) GroupOffsets(ctx context.Context, group string) ([]GroupOffset
 // offsetsIn describes the one topic that the commits are in.
 func (c *Cluster) offsetsIn(ctx context.Context, commits []Position) ([]GroupOffset, error) {
 	t, err := c.Topic(commits[0].Topic)
-	if err != nil || t.id != commits[0].TopicID {
+	if err != nil || t.topic.ID != commits[0].TopicID {
 		return nil, err
 	}
 	var all []GroupOffset
-	for n, p := range t.partitions() {
+	for n, p := range t.topic.Readers() {
 		first, end, err := p.Bounds(ctx)
 		if err != nil {
 			return nil, err
@@ -125,7 +128,7 @@ func (c *Cluster) groupStart(ctx context.Context, start Start, names []string, a
 // groups is the coordinator's session with this cluster.
 type groups struct {
 	*membership.Session
-	fleet   *broker.Fleet
+	engine  *engine.Engine
 	unwatch func()
 }
 
@@ -133,16 +136,34 @@ func (c *Cluster) openGroups(ctx context.Context, coordinator *group.Coordinator
 	if coordinator == nil {
 		coordinator = new(group.Coordinator)
 	}
-	g := &groups{fleet: c.fleet}
-	store := &offsets.Store{Append: c.appendOffsets, Partition: c.offsetsPartition, Exists: func(topic string, id int64) bool {
+	g := &groups{engine: c.engine}
+	store := &offsets.Store{Append: g.appendOffsets, Partition: g.offsetsPartition, Exists: func(topic string, id int64) bool {
 		return g.partition(Position{Topic: topic, TopicID: id}) != nil
 	}}
-	if g.Session, err = membership.Open(ctx, coordinator, membership.Host{Topic: g.topic, Offsets: store, Logger: c.fleet.Logger}); err != nil {
+	if g.Session, err = membership.Open(ctx, coordinator, membership.Host{Topic: g.topic, Offsets: store, Logger: c.engine.Logger}); err != nil {
 		return err
 	}
-	g.unwatch = c.fleet.Watch(g.TopicsChanged)
+	g.unwatch = c.engine.Watch(g.TopicsChanged)
 	c.groups = g
 	return nil
+}
+
+// appendOffsets writes groups' commits. It creates their topic, so that a cluster with no groups never has one.
+func (g *groups) appendOffsets(ctx context.Context, b record.Batch) error {
+	p, err := g.engine.Internal(ctx, registry.OffsetsTopic, true)
+	if err == nil {
+		_, err = p.Append(ctx, b, partition.Target{})
+	}
+	return err
+}
+
+// offsetsPartition returns the partition that holds the groups' commits, or nil if there is none.
+func (g *groups) offsetsPartition(ctx context.Context) (*partition.Partition, error) {
+	p, err := g.engine.Internal(ctx, registry.OffsetsTopic, false)
+	if p == nil {
+		return nil, err
+	}
+	return p.Reader, nil
 }
 
 func (g *groups) close() {
@@ -151,15 +172,15 @@ func (g *groups) close() {
 }
 
 func (g *groups) writable(group string) error {
-	if err := g.fleet.Err(); err != nil || !g.fleet.Registry.ReadOnly() {
+	if err := g.engine.Err(); err != nil || !g.engine.Registry.ReadOnly() {
 		return err
 	}
-	return fmt.Errorf("group %q: %w: the cluster is open read-only", group, ErrInvalid)
+	return fmt.Errorf("group %q: %w", group, registry.ErrReadOnly)
 }
 
 // refresh has a read-only cluster catch up with the writer's commits.
 func (g *groups) refresh(ctx context.Context) error {
-	if !g.fleet.Registry.ReadOnly() {
+	if !g.engine.Registry.ReadOnly() {
 		return nil
 	}
 	return g.Offsets.Load(ctx)
@@ -172,20 +193,20 @@ func (g *groups) Groups() []string {
 }
 
 func (g *groups) topic(name string) (membership.Topic, bool) {
-	t, err := g.fleet.Topic(name)
+	t, err := g.engine.Topic(name)
 	if err != nil && !errors.Is(err, ErrNotFound) {
-		t = g.fleet.AnyTopic(name) // or it would seem to have been deleted
+		t = g.engine.Topics()[name] // or it would seem to have been deleted
 	}
 	if t == nil {
 		return membership.Topic{}, false
 	}
-	return membership.Topic{Name: name, ID: t.ID, Partitions: len(t.State().Slots)}, true
+	return membership.Topic{Name: name, ID: t.ID, Partitions: len(t.State().Partitions)}, true
 }
 
 // partition returns nil if the position's topic has been deleted.
 func (g *groups) partition(at Position) *partition.Partition {
-	if t := g.fleet.AnyTopic(at.Topic); t != nil && t.ID == at.TopicID {
-		return t.State().Slots[at.Partition].Partition
+	if p := g.engine.Partition(topicpart.Of(at)); p != nil {
+		return p.Reader
 	}
 	return nil
 }

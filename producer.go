@@ -5,7 +5,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/partlog/partlog/internal/cluster/sender"
+	"github.com/partlog/partlog/internal/cluster/produce"
+	"github.com/partlog/partlog/internal/cluster/registry"
 )
 
 const (
@@ -29,7 +30,7 @@ type ProducerConfig struct {
 //
 // It is safe for concurrent use, and has no goroutine while it is idle. [Cluster.Close] does not flush it: records
 // still in the buffer fail with ErrClosed or ErrUnknownOutcome.
-type Producer struct{ sender *sender.Sender }
+type Producer struct{ sender *produce.Sender }
 
 // NewProducer returns a Producer for all of the cluster's topics.
 func (c *Cluster) NewProducer(cfg ProducerConfig) (*Producer, error) {
@@ -39,13 +40,13 @@ func (c *Cluster) NewProducer(cfg ProducerConfig) (*Producer, error) {
 	if cfg.BatchBytes < 0 {
 		return nil, fmt.Errorf("%w: BatchBytes is %d", ErrInvalid, cfg.BatchBytes)
 	}
-	if err := c.fleet.Err(); err != nil {
+	if err := c.engine.Err(); err != nil {
 		return nil, err
 	}
-	if c.fleet.Registry.ReadOnly() {
-		return nil, fmt.Errorf("producer: %w: the cluster is open read-only", ErrInvalid)
+	if c.engine.Registry.ReadOnly() {
+		return nil, fmt.Errorf("producer: %w", registry.ErrReadOnly)
 	}
-	return &Producer{sender.New(c.fleet, cmp.Or(cfg.BufferBytes, defaultBufferBytes), cmp.Or(cfg.BatchBytes, defaultBatchBytes))}, nil
+	return &Producer{produce.NewSender(c.engine, cmp.Or(cfg.BufferBytes, defaultBufferBytes), cmp.Or(cfg.BatchBytes, defaultBatchBytes))}, nil
 }
 
 // Send routes r and copies it into the buffer, and waits only while that is full; ctx bounds this wait and not the

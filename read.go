@@ -13,7 +13,7 @@ import (
 // is yielded once, last, beside a record with offset -1; cancellation and Close always yield one. Compacted gaps are
 // stepped over, and an offset outside the log is ErrOutOfRange. A record stays valid for ever.
 func (t *Topic) Read(ctx context.Context, from Start) iter.Seq2[Record, error] {
-	return t.reading(ctx, from, t.partitions()).Read(ctx)
+	return t.reading(ctx, from, t.topic.Readers()).Read(ctx)
 }
 
 // Tail is Read, but then waits for more, also from partitions that are added.
@@ -43,31 +43,25 @@ func (p *Partition) TailBatches(ctx context.Context, from Start, max int) iter.S
 }
 
 func (t *Topic) reading(ctx context.Context, from Start, partitions []*partition.Partition) *feed.Reading {
-	topic := t.topic
-	r := &feed.Reading{Partitions: partitions, Ended: func() error {
-		if topic.Live() {
-			return nil
-		}
-		return topic.Err()
-	}}
+	r := &feed.Reading{Partitions: partitions, Ended: func() error { return t.topic.Err() }}
 	r.From, r.Err = from.resolveIn(ctx, []*Topic{t}, partitions)
 	return r
 }
 
 func (t *Topic) following(ctx context.Context, from Start) *feed.Reading {
-	r := t.reading(ctx, from, t.partitions())
-	r.Watch = t.cluster.fleet.Watch
+	r := t.reading(ctx, from, t.topic.Readers())
+	r.Watch = t.cluster.engine.Watch
 	r.Added = func(known int) []*partition.Partition {
 		if t.Partitions() == known {
 			return nil
 		}
-		return t.partitions()[known:]
+		return t.topic.Readers()[known:]
 	}
 	return r
 }
 
 func (p *Partition) reading(ctx context.Context, from Start) *feed.Reading {
-	return p.topic.reading(ctx, from, []*partition.Partition{p.slot.Partition})
+	return p.topic.reading(ctx, from, []*partition.Partition{p.partition.Reader})
 }
 
 func batches(ctx context.Context, r *feed.Reading, max int) iter.Seq2[[]Record, error] {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/partlog/partlog/internal/cluster/feed"
 	"github.com/partlog/partlog/internal/hidden"
+	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/partition"
 )
 
@@ -37,14 +38,9 @@ func From(next ...Position) Start { return startAt(feed.Start{Positions: slices.
 func (s Start) resolve(ctx context.Context, topics ...*Topic) ([]Position, error) {
 	var partitions []*partition.Partition
 	for _, t := range topics {
-		partitions = append(partitions, t.partitions()...)
+		partitions = append(partitions, t.topic.Readers()...)
 	}
 	return s.resolveIn(ctx, topics, partitions)
-}
-
-type place struct {
-	topic     string
-	partition int
 }
 
 // resolveIn is resolve for some of the topics' partitions.
@@ -59,7 +55,7 @@ func (s Start) resolveIn(ctx context.Context, topics []*Topic, partitions []*par
 	}
 	positions := make([]Position, len(partitions))
 	for i, p := range partitions {
-		given, ok := listed[place{p.Config().Topic, p.Config().Number}]
+		given, ok := listed[topicpart.Key{Topic: p.Config().Topic, Partition: p.Config().Number}]
 		switch {
 		case ok:
 			positions[i] = given
@@ -80,8 +76,8 @@ func (s Start) resolveIn(ctx context.Context, topics []*Topic, partitions []*par
 }
 
 // listed checks the positions of a From, and fills in their topics.
-func (s Start) listed(topics []*Topic) (map[place]Position, error) {
-	listed := map[place]Position{}
+func (s Start) listed(topics []*Topic) (map[topicpart.Key]Position, error) {
+	listed := map[topicpart.Key]Position{}
 	for _, at := range hidden.Of(&s).Positions {
 		i := slices.IndexFunc(topics, func(t *Topic) bool { return t.Name() == at.Topic || at.Topic == "" && len(topics) == 1 })
 		if at.Offset < 0 || i < 0 {
@@ -89,14 +85,14 @@ func (s Start) listed(topics []*Topic) (map[place]Position, error) {
 		}
 		t := topics[i]
 		if at.Topic = t.Name(); at.TopicID == 0 {
-			at.TopicID = t.id
+			at.TopicID = t.topic.ID
 		}
-		if err := t.topic.State().CheckPartition(at.Partition); err != nil && at.TopicID != t.id {
+		if err := t.topic.State().CheckPartition(at.Partition); err != nil && at.TopicID != t.topic.ID {
 			return nil, fmt.Errorf("topic %q has been recreated: %w", at.Topic, ErrDiverged)
 		} else if err != nil {
 			return nil, err
 		}
-		key := place{at.Topic, at.Partition}
+		key := topicpart.Key{Topic: at.Topic, Partition: at.Partition} // with any id
 		if other, twice := listed[key]; twice && other != at {
 			return nil, fmt.Errorf("%w: From has two positions for %s-%d", ErrInvalid, at.Topic, at.Partition)
 		}

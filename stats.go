@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/cluster/engine"
 )
 
 // Stats is a cluster's state, and its counts since Open. It is plain data for expvar or any other metrics.
@@ -54,18 +55,21 @@ func (s *TopicStats) add(t TopicStats) {
 // Stats waits for nothing, and takes time in proportion to the partitions. Unless the cluster is read-only it makes
 // no disk call.
 func (c *Cluster) Stats() Stats {
-	_ = c.fleet.Refresh() // without it, the figures are the last known
-	counters := &c.fleet.Counters
+	_ = c.engine.Registry.Refresh() // without it, the figures are the last known
+	brokers, cleanup := c.engine.Brokers, c.engine.Cleanup
 	s := Stats{
-		Brokers: c.fleet.Registry.View().Brokers, RunningBrokers: c.fleet.Running(), Controller: c.ControllerID(),
+		Brokers: c.engine.Registry.View().Brokers, RunningBrokers: len(brokers.Running()), Controller: c.ControllerID(),
 		Syncs: c.syncs.Syncs.Load(), SyncTime: time.Duration(c.syncs.Total.Load()), LongestSync: time.Duration(c.syncs.Longest.Load()),
-		Elections: counters.Elections.Load(), ISRShrinks: counters.ISRShrinks.Load(), ISRExpands: counters.ISRExpands.Load(),
-		OffsetsExpired: counters.OffsetsExpired.Load(), Compactions: counters.Compactions.Load(),
-		CleanupFailures: counters.CleanupFailures.Load(), BudgetRefusals: counters.BudgetRefusals.Load(),
-		Topics: map[string]TopicStats{}, GroupLag: map[string]int64{},
+		Elections: brokers.Elections.Load(), ISRShrinks: brokers.ISRShrinks.Load(), ISRExpands: brokers.ISRExpands.Load(),
+		OffsetsExpired: cleanup.OffsetsExpired.Load(), Compactions: cleanup.Compactions.Load(),
+		CleanupFailures: cleanup.Failures.Load(),
+		Topics:          map[string]TopicStats{}, GroupLag: map[string]int64{},
+	}
+	if budget := c.engine.Budget; budget != nil {
+		s.BudgetRefusals = budget.Refusals.Load()
 	}
 	statuses := map[int64][]broker.Status{}
-	for name, t := range c.fleet.Topics() {
+	for name, t := range c.engine.Topics() {
 		var stats TopicStats
 		if stats, statuses[t.ID] = topicStats(t); t.State().Visible() {
 			s.Topics[name] = stats
@@ -85,11 +89,11 @@ func (c *Cluster) Stats() Stats {
 	return s
 }
 
-func topicStats(t *broker.Topic) (stats TopicStats, statuses []broker.Status) {
-	for _, slot := range t.State().Slots {
-		status, err := slot.Status()
+func topicStats(t *engine.Topic) (stats TopicStats, statuses []broker.Status) {
+	for _, p := range t.State().Partitions {
+		status, err := p.Status()
 		statuses = append(statuses, status)
-		traffic := slot.Traffic()
+		traffic := p.Reader.Traffic()
 		part := TopicStats{
 			Partitions: 1, Bytes: status.Bytes,
 			RecordsIn: traffic.RecordsIn, BytesIn: traffic.BytesIn, RecordsOut: traffic.RecordsOut, BytesOut: traffic.BytesOut,

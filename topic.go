@@ -3,25 +3,24 @@ package partlog
 import (
 	"context"
 
-	"github.com/partlog/partlog/internal/cluster/broker"
-	"github.com/partlog/partlog/partition"
+	"github.com/partlog/partlog/internal/cluster/engine"
+	"github.com/partlog/partlog/internal/hidden"
 )
 
 // A Topic is a named set of partitions. Once it is deleted its calls give ErrNotFound, even if the name is used again.
 type Topic struct {
-	topicHandle
+	hiddenTopic
 	cluster *Cluster
-	topic   *broker.Topic
-	id      int64
+	topic   *engine.Topic
 }
 
-type topicHandle = broker.TopicHandle
+type hiddenTopic = hidden.Field[*engine.Topic]
 
 // Name returns the topic's name.
 func (t *Topic) Name() string { return t.topic.Name }
 
 // Partitions returns how many partitions the topic has.
-func (t *Topic) Partitions() int { return len(t.topic.State().Slots) }
+func (t *Topic) Partitions() int { return len(t.topic.State().Partitions) }
 
 // Partition returns one partition, counted from 0.
 func (t *Topic) Partition(n int) (*Partition, error) {
@@ -32,48 +31,33 @@ func (t *Topic) Partition(n int) (*Partition, error) {
 	if err := state.CheckPartition(n); err != nil {
 		return nil, err
 	}
-	return &Partition{topic: t, number: n, slot: state.Slots[n]}, nil
+	return &Partition{topic: t, partition: state.Partitions[n]}, nil
 }
 
 // PartitionFor returns the partition that a record with this key would go to now.
-func (t *Topic) PartitionFor(key []byte) (int, error) {
-	if err := t.topic.Err(); err != nil {
-		return 0, err
-	}
-	return t.topic.State().Route(key, t.topic.Sequence(0))
-}
-
-func (t *Topic) partitions() []*partition.Partition {
-	slots := t.topic.State().Slots
-	partitions := make([]*partition.Partition, len(slots))
-	for n, s := range slots {
-		partitions[n] = s.Partition
-	}
-	return partitions
-}
+func (t *Topic) PartitionFor(key []byte) (int, error) { return t.topic.PartitionFor(key) }
 
 // A Partition is one ordered, replicated log of a topic. Its calls ride through a failover. While no replica can
 // lead, they wait ten seconds and then give ErrNotEnoughReplicas. A Tail or a consumer that has started just waits.
 type Partition struct {
-	topic  *Topic
-	number int
-	slot   *broker.Slot
+	topic     *Topic
+	partition *engine.Partition
 }
 
 // Get returns the record at an offset. It gives ErrNotFound in a compacted gap, and ErrOutOfRange outside the log.
 func (p *Partition) Get(ctx context.Context, offset int64) (Record, error) {
-	return p.slot.Get(ctx, offset)
+	return p.partition.Reader.Get(ctx, offset)
 }
 
 // Offsets returns the first offset and the high watermark, which is the next that a reader will see.
 func (p *Partition) Offsets(ctx context.Context) (first, next int64, err error) {
-	from, to, err := p.slot.Bounds(ctx)
+	from, to, err := p.partition.Reader.Bounds(ctx)
 	return from.Offset, to.Offset, err
 }
 
 // DeleteBefore drops the records before offset, exactly, on every in-sync replica.
 func (p *Partition) DeleteBefore(ctx context.Context, offset int64) error {
-	return p.slot.DeleteBefore(ctx, offset)
+	return p.partition.DeleteBefore(ctx, offset)
 }
 
 // PartitionStatus is a partition's state at one moment. For replicas that are away it has what was last known.
@@ -88,6 +72,6 @@ type PartitionStatus struct {
 
 // Status returns the partition's state without waiting for anything.
 func (p *Partition) Status() (PartitionStatus, error) {
-	status, err := p.slot.Status()
+	status, err := p.partition.Status()
 	return PartitionStatus(status), err
 }

@@ -111,7 +111,7 @@ func (c TopicConfig) settings() registry.Settings {
 func configOf(t *registry.Topic) TopicConfig {
 	s := t.Settings
 	return TopicConfig{
-		Partitions: len(t.Partitions), Partitioner: t.Router,
+		Partitions: len(t.Partitions), Partitioner: t.Partitioner,
 		Replicas: s.Replicas, MinISR: s.MinISR, MaxLagTime: s.MaxLagTime, MaxLagRecords: s.MaxLagRecords,
 		Sync: s.Sync, Compression: s.Compression, MaxBatchBytes: s.MaxBatchBytes, SegmentBytes: s.SegmentBytes,
 		MaxAge: s.MaxAge, MaxBytes: s.MaxBytes, UntilConsumedBy: slices.Clone(s.UntilConsumedBy),

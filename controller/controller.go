@@ -1,14 +1,17 @@
 // Package controller decides a cluster's topics, where their replicas live and which of them leads.
 //
-// One live broker at a time holds the controller's seat and does this work; when it dies or stalls, another carries
+// One live broker at a time is the active controller and does this work; when it dies or stalls, another carries
 // on from the stored state. Every change is saved before it takes effect. An application builds its own Controller
 // to choose where that state is stored or how replicas are placed, and passes it to partlog.Open.
 package controller
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/partlog/partlog/internal/cluster/registry"
+	"github.com/partlog/partlog/internal/hidden"
+	"github.com/partlog/partlog/record"
 )
 
 // A Store keeps the cluster's metadata, which is versioned and checksummed bytes. Its calls come one at a time.
@@ -27,21 +30,29 @@ type Config struct {
 
 // A Controller serves one cluster at a time, and loads its state at each Open. Between those, its calls give ErrClosed.
 type Controller struct {
-	link
+	part
 	place Placement
 }
 
-type link = registry.Link
+type part = hidden.Field[hidden.Part[registry.Controller]]
 
 // New returns a controller for partlog.Options.
 func New(c Config) (*Controller, error) {
 	controller := &Controller{place: c.Place}
-	registry.UseStore(&controller.link, c.Store)
+	inside := &hidden.Of(controller).Config
+	inside.Store, inside.CreateStaged = c.Store, controller.createStaged
 	return controller, nil
 }
 
+func (c *Controller) registry() (*registry.Registry, error) {
+	if r := hidden.Of(c).Config.Serves.Load(); r != nil {
+		return r, nil
+	}
+	return nil, fmt.Errorf("the controller serves no cluster: %w", record.ErrClosed)
+}
+
 func (c *Controller) submit(ctx context.Context, change func(*registry.Edit) error) error {
-	r, err := registry.Of(c)
+	r, err := c.registry()
 	if err != nil {
 		return err
 	}

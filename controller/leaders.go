@@ -15,7 +15,7 @@ import (
 // Reassign moves a partition to the given brokers while it takes writes, and returns when they are all in sync and
 // the first leads. The move outlasts ctx and restarts. A later Reassign replaces it, and this one gives ErrConflict.
 func (c *Controller) Reassign(ctx context.Context, topic string, partition int, brokers []int) error {
-	r, err := registry.Of(c)
+	r, err := c.registry()
 	if err != nil {
 		return err
 	}
@@ -87,7 +87,7 @@ func (c *Controller) BalanceLeaders(ctx context.Context) error {
 			t := e.Topics[name]
 			for n, p := range t.Partitions {
 				able := slices.DeleteFunc(slices.Clone(p.Replicas), func(b int) bool { return !election.CanHandOver(*p, e.World(t, n), b) })
-				if len(able) > 0 && name != registry.OffsetsTopic {
+				if len(able) > 0 && !t.Internal {
 					choices = append(choices, &choice{name, n, able, able[0]})
 					leads[able[0]]++
 				}

@@ -25,16 +25,16 @@ func (c *Controller) EnsureTopic(ctx context.Context, name string, cfg TopicConf
 	return c.changeTopic(ctx, name, func(r *registry.Registry, v *registry.View) error {
 		t, err := v.Topic(name)
 		if err != nil {
-			return c.create(ctx, r, name, cfg)
+			return c.create(ctx, r, &registry.Topic{Name: name}, cfg)
 		}
-		if err := cfg.match(t); err != nil || t.Router != nil || cfg.Partitioner == nil {
+		if err := cfg.match(t); err != nil || t.Partitioner != nil || cfg.Partitioner == nil {
 			return err
 		}
 		err = r.Submit(ctx, func(e *registry.Edit) error {
 			if !current(e, t) {
 				return errOutdated
 			}
-			e.Alter(name, func(t *registry.Topic) { t.Router = cfg.Partitioner })
+			e.Alter(name, func(t *registry.Topic) { t.Partitioner = cfg.Partitioner })
 			return nil
 		})
 		if r.ReadOnly() { // it will route nothing
@@ -44,11 +44,19 @@ func (c *Controller) EnsureTopic(ctx context.Context, name string, cfg TopicConf
 	})
 }
 
-func (c *Controller) create(ctx context.Context, r *registry.Registry, name string, cfg TopicConfig) error {
+func (c *Controller) createStaged(ctx context.Context, r *registry.Registry, name string, partitions int) error {
+	err := c.create(ctx, r, &registry.Topic{Name: name, Staged: true}, TopicConfig{Partitions: partitions})
+	if errors.Is(err, errOutdated) {
+		return fmt.Errorf("%w: the topic exists", log.ErrConflict)
+	}
+	return err
+}
+
+func (c *Controller) create(ctx context.Context, r *registry.Registry, t *registry.Topic, cfg TopicConfig) error {
 	if cfg.Partitioner == nil {
 		cfg.Partitioner = partition.Murmur2()
 	}
-	return c.apply(ctx, r, &registry.Topic{Name: name, Staged: registry.Staging(ctx)}, cfg)
+	return c.apply(ctx, r, t, cfg)
 }
 
 // AlterTopic changes a topic's settings. edit gets them with their defaults filled in, and may run more than once if
@@ -64,7 +72,7 @@ func (c *Controller) AlterTopic(ctx context.Context, name string, edit func(*Top
 		}
 		cfg := configOf(t)
 		edit(&cfg)
-		if cfg.Partitioner == nil && t.Router != nil {
+		if cfg.Partitioner == nil && t.Partitioner != nil {
 			cfg.Partitioner = partition.Murmur2()
 		}
 		return c.apply(ctx, r, t, cfg)
@@ -84,7 +92,7 @@ func (c *Controller) DeleteTopic(ctx context.Context, name string) error {
 
 // changeTopic lets a change call the application's code outside the controller's turn, and tries again if it lost a race.
 func (c *Controller) changeTopic(ctx context.Context, name string, change func(*registry.Registry, *registry.View) error) error {
-	r, err := registry.Of(c)
+	r, err := c.registry()
 	if err != nil {
 		return err
 	}
@@ -142,7 +150,7 @@ func (c *Controller) apply(ctx context.Context, r *registry.Registry, old *regis
 		}
 		e.Alter(old.Name, func(t *registry.Topic) {
 			t.EverLazy, t.WasCompacted = t.EverLazy || cfg.Sync.Lazy(), t.WasCompacted || t.Settings.Compact && !cfg.Compact
-			t.Settings, t.Router, t.Staged = settings, cfg.Partitioner, old.Staged
+			t.Settings, t.Partitioner, t.Staged = settings, cfg.Partitioner, old.Staged
 			if len(plan) > 0 && old.ID != 0 {
 				t.GrownFrom = append(slices.Clip(t.GrownFrom), len(t.Partitions))
 			}
@@ -186,7 +194,7 @@ func admit(e *registry.Edit, t *registry.Topic, added int) error {
 	if t.ID == 0 && missing == nil || t.ID != 0 && !current(e, t) {
 		return errOutdated
 	}
-	if registry.Collide(t.Name, registry.OffsetsTopic) {
+	if slices.ContainsFunc(registry.InternalTopics, func(name string) bool { return registry.Collide(t.Name, name) }) {
 		return fmt.Errorf("%w: the name is reserved for the groups' commits", record.ErrInvalid)
 	}
 	total := added
@@ -197,7 +205,7 @@ func admit(e *registry.Edit, t *registry.Topic, added int) error {
 		if t.ID == 0 && registry.Collide(name, t.Name) {
 			return fmt.Errorf("%w: the name differs from %q only in case, or in '.' and '_'", record.ErrInvalid, name)
 		}
-		if name != registry.OffsetsTopic {
+		if !other.Internal {
 			total += len(other.Partitions)
 		}
 	}

@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/cluster/engine"
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
@@ -32,7 +33,7 @@ func Export(ctx context.Context, t *partlog.Topic, dir string) error {
 		return fmt.Errorf("export: %w: it needs a topic and a folder", partlog.ErrInvalid)
 	}
 	e := exporter{fs: vfs.OS(), dir: filepath.Clean(dir), segmentBytes: exportSegmentBytes}
-	if err := e.export(ctx, broker.TopicOf(t)); err != nil {
+	if err := e.export(ctx, *hidden.Of(t)); err != nil {
 		return fmt.Errorf("export topic %q to %s: %w", t.Name(), dir, err)
 	}
 	return nil
@@ -51,15 +52,15 @@ type extent struct {
 	first, end record.Position
 }
 
-func (e *exporter) export(ctx context.Context, t *broker.Topic) (err error) {
-	defer t.HoldUpkeep()()
+func (e *exporter) export(ctx context.Context, t *engine.Topic) (err error) {
+	defer t.Engine().Cleanup.Hold()()
 	var extents []extent
-	for _, s := range t.State().Slots {
-		first, end, err := s.Bounds(ctx)
+	for _, p := range t.Readers() {
+		first, end, err := p.Bounds(ctx)
 		if err != nil {
 			return err
 		}
-		extents = append(extents, extent{s.Partition, first, end})
+		extents = append(extents, extent{p, first, end})
 	}
 	defer func() {
 		if err != nil {

@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/partlogtest"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
@@ -134,7 +134,7 @@ func TestAFailedExportLeavesNothingAndACrashedOneIsMarked(t *testing.T) {
 	produce(t, c, "t", numbered(20, 40)...)
 	export := func(disk *vfs.Mem) error {
 		e := exporter{fs: disk, dir: "/out", segmentBytes: 1}
-		return e.export(t.Context(), broker.TopicOf(topic))
+		return e.export(t.Context(), *hidden.Of(topic))
 	}
 	records := func(disk *vfs.Mem) (count int) {
 		for _, dir := range []string{"/out/t-0", "/out/t-1"} {
@@ -189,7 +189,7 @@ func TestCleanUpWaitsForASlowExport(t *testing.T) {
 		slow := vfs.NewMem()
 		slow.Intercept(func(vfs.Call) error { time.Sleep(time.Hour); return nil })
 		e := exporter{fs: slow, dir: "/export", segmentBytes: exportSegmentBytes}
-		require.NoError(t, e.export(t.Context(), broker.TopicOf(topic)))
+		require.NoError(t, e.export(t.Context(), *hidden.Of(topic)))
 
 		time.Sleep(time.Minute)
 		require.Zero(t, c.Stats().Topics["t"].Bytes, "and then goes on")

@@ -10,9 +10,10 @@ import (
 	"time"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/cluster/engine"
 	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/internal/groups/runner"
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 )
@@ -59,7 +60,7 @@ func Forward(ctx context.Context, from *partlog.Cluster, to *Client, c ForwardCo
 type forwarder struct {
 	ForwardConfig
 	from     *partlog.Cluster
-	fleet    *broker.Fleet
+	engine   *engine.Engine
 	consumer *partlog.Consumer
 	sender   *sender
 }
@@ -78,29 +79,29 @@ func forward(ctx context.Context, from *partlog.Cluster, to *Client, c ForwardCo
 		return err
 	}
 	defer end()
-	f := &forwarder{ForwardConfig: c, from: from, fleet: broker.FleetOf(from)}
+	f := &forwarder{ForwardConfig: c, from: from, engine: *hidden.Of(from)}
 	running, stop := context.WithCancel(running)
 	defer stop()
-	defer f.fleet.Watch(func() { // nothing else would notice while Kafka is down
-		if f.fleet.Err() != nil {
+	defer f.engine.Watch(func() { // nothing else would notice while Kafka is down
+		if f.engine.Err() != nil {
 			stop()
 		}
 	})()
 	if err = f.run(running, to); ctx.Err() == nil && running.Err() != nil {
-		return cmp.Or(f.fleet.Err(), errClosed())
+		return cmp.Or(f.engine.Err(), errClosed())
 	}
 	return err
 }
 
 func (f *forwarder) run(ctx context.Context, to *Client) (err error) {
-	f.sender = &sender{client: to, logger: f.fleet.Logger, routes: map[string]*route{}, drain: cmp.Or(f.Drain, defaultForwardDrain)}
+	f.sender = &sender{client: to, logger: f.engine.Logger, routes: map[string]*route{}, drain: cmp.Or(f.Drain, defaultForwardDrain)}
 	defer f.sender.disconnect()
 	for _, name := range f.Topics {
 		r := &route{to: name}
 		if f.Rename != nil {
 			r.to = f.Rename(name)
 		}
-		if r.from, err = f.fleet.Topic(name); err != nil {
+		if r.from, err = f.engine.Topic(name); err != nil {
 			return err
 		}
 		if err := registry.CheckName(r.to); err != nil {
@@ -172,7 +173,7 @@ func (f *forwarder) bury(ctx context.Context, r partlog.Record, cause error) err
 	if f.DeadLetter == "" {
 		return refusal
 	}
-	f.fleet.Logger.Warn("record goes to the dead-letter topic", "group", f.Group, "error", refusal)
+	f.engine.Logger.Warn("record goes to the dead-letter topic", "group", f.Group, "error", refusal)
 	headers := append(slices.Clip(r.Headers),
 		partlog.Header{Key: runner.HeaderTopic, Value: []byte(r.Topic)},
 		partlog.Header{Key: runner.HeaderPartition, Value: []byte(strconv.Itoa(r.Partition))},
@@ -219,7 +220,7 @@ func (f *forwarder) commit(ctx context.Context, runs []*run) error {
 }
 
 func (f *forwarder) warn(err error) {
-	f.fleet.Logger.Warn("a local write failed, and will be tried again", "group", f.Group, "error", err)
+	f.engine.Logger.Warn("a local write failed, and will be tried again", "group", f.Group, "error", err)
 }
 
 // outlive returns a context that ends a while after ctx does.

@@ -16,7 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/partlogtest"
 )
@@ -237,7 +237,7 @@ func TestALastCommitThatFailsIsNoCleanStop(t *testing.T) {
 
 		stopped, stop := context.WithCancel(t.Context())
 		stop()
-		f := forwarder{fleet: broker.FleetOf(local.Cluster), consumer: consumer}
+		f := forwarder{engine: *hidden.Of(local.Cluster), consumer: consumer}
 		err = f.commit(stopped, []*run{{records: records, done: 1}})
 		require.Error(t, err)
 		require.NotErrorIs(t, err, context.Canceled, "Forward would return nil")

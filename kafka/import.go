@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/cluster/engine"
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
@@ -35,33 +36,26 @@ func Import(ctx context.Context, into *partlog.Cluster, topic string, partitionD
 }
 
 func importFolders(ctx context.Context, into *partlog.Cluster, topic string, dirs []string) error {
-	fleet := broker.FleetOf(into)
+	e := *hidden.Of(into)
 	dirs, err := inPartitionOrder(dirs)
-	if err = errors.Join(err, fleet.CanStage(topic)); err != nil {
+	if err = errors.Join(err, e.CanStage(topic)); err != nil {
 		return err
 	}
 	sources := make([]*committedLog, len(dirs))
 	for n, dir := range dirs {
-		if sources[n], err = survey(ctx, dir, fleet.Logger); err != nil {
+		if sources[n], err = survey(ctx, dir, e.Logger); err != nil {
 			return err
 		}
 	}
-	create := func(ctx context.Context) error {
-		_, err := into.EnsureTopic(ctx, topic, partlog.TopicConfig{Partitions: len(dirs)})
-		if errors.Is(err, partlog.ErrNotFound) { // it is there, but hidden
-			return nil
-		}
-		return err
-	}
-	fill := func(staged *broker.Topic) error {
-		for n, s := range staged.State().Slots {
-			if err := sources[n].copyTo(ctx, s.Partition); err != nil {
+	fill := func(staged *engine.Topic) error {
+		for n, p := range staged.State().Partitions {
+			if err := sources[n].copyTo(ctx, p); err != nil {
 				return err
 			}
 		}
 		return nil
 	}
-	return fleet.Stage(ctx, topic, create, fill)
+	return e.Stage(ctx, topic, len(dirs), fill)
 }
 
 // inPartitionOrder goes by the folders' names where it can: a shell sorts t-10 before t-2, and a partition that is
@@ -125,7 +119,7 @@ func survey(ctx context.Context, dir string, logger *slog.Logger) (*committedLog
 	return &committedLog{f, t, max(stable, f.start)}, nil
 }
 
-func (l *committedLog) copyTo(ctx context.Context, p *partition.Partition) error {
+func (l *committedLog) copyTo(ctx context.Context, p *engine.Partition) error {
 	var next int64
 	put := func(b record.Batch) error {
 		next = b.Next()
@@ -138,7 +132,7 @@ func (l *committedLog) copyTo(ctx context.Context, p *partition.Partition) error
 			return err
 		}
 		// Filter also proves that every record can be decoded, and drops the producer's id.
-		b, err = record.Filter(b, p.Config().Codecs, time.Time{}, func(r *record.Record) bool { return r.Offset >= l.start })
+		b, err = record.Filter(b, p.Reader.Config().Codecs, time.Time{}, func(r *record.Record) bool { return r.Offset >= l.start })
 		if err != nil || b.Count() == 0 {
 			return err
 		}

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/partlogtest"
 	"github.com/partlog/partlog/vfs"
 )
@@ -71,15 +71,15 @@ func TestAnImportedTopicHasTheDefaultSettingsWhateverItsBatches(t *testing.T) {
 	dir := writeFolder(t, "t-0", batchAt(t, 0, partlog.Record{Value: make([]byte, 17<<20)}))
 	require.NoError(t, Import(t.Context(), c, "imported", dir))
 	require.Len(t, stored(t, c, "imported")[0].Value, 17<<20)
-	fresh := broker.TopicOf(ensure(t, c, "fresh", partlog.TopicConfig{})).State()
-	imported := broker.FleetOf(c).AnyTopic("imported").State()
+	fresh := (*hidden.Of(ensure(t, c, "fresh", partlog.TopicConfig{}))).State()
+	imported := (*hidden.Of(c)).Topics()["imported"].State()
 	require.Equal(t, fresh.Settings, imported.Settings)
 	require.False(t, imported.EverLazy)
 }
 
 func requireNoTrace(t *testing.T, c *partlog.Cluster, disk *vfs.Mem) {
 	t.Helper()
-	require.Nil(t, broker.FleetOf(c).AnyTopic("t"))
+	require.Nil(t, (*hidden.Of(c)).Topics()["t"])
 	entries, _ := disk.List("/partlog/broker-0") // it may never have been made
 	require.NotContains(t, entries, vfs.Entry{Name: "t-0", Dir: true})
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/partlogtest"
 	"github.com/partlog/partlog/vfs"
@@ -86,7 +86,7 @@ func TestRealDumpLogSegmentsFindsOurFilesValid(t *testing.T) {
 		for _, name := range c.Topics() {
 			records += len(stored(t, c, name))
 			e := exporter{fs: vfs.OS(), dir: filepath.Join(exports, name), segmentBytes: 32 << 10}
-			require.NoError(t, e.export(t.Context(), broker.FleetOf(c).AnyTopic(name)))
+			require.NoError(t, e.export(t.Context(), (*hidden.Of(c)).Topics()[name]))
 		}
 		require.NoError(t, c.Close())
 		require.Equal(t, 2*records, dump(t, slices.Concat(glob(t, dir, "broker-0", "*-0"), glob(t, exports, "*", "*")), compacted))

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/cluster/engine"
 	"github.com/partlog/partlog/internal/topicpart"
 )
 
@@ -56,7 +56,7 @@ func runsOf(records []partlog.Record) []*run {
 
 // A route leads from a local topic to one on Kafka.
 type route struct {
-	from *broker.Topic
+	from *engine.Topic
 	to   string
 	// windows says how many records of each partition go in one send. 0 is before the first answer, when it is one:
 	// until franz-go knows a partition, it can fail a record and still write the next.
@@ -90,7 +90,7 @@ func (s *sender) connect(ctx context.Context) (err error) {
 		if state.Settings.Compact {
 			configs = map[string]*string{"cleanup.policy": new("compact")}
 		}
-		want := len(state.Slots)
+		want := len(state.Partitions)
 		have, err := s.client.ensureTopic(ctx, r.to, want, configs)
 		switch {
 		case err != nil:

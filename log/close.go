@@ -16,14 +16,14 @@ func (l *Log) Close() error {
 		return nil
 	}
 	defer close(l.closed)
-	defer l.writer.ahead.Wait() // it may be waiting for the turn
+	defer l.writer.ahead.Lock() // last, since a sync in the background may be waiting for the turn
 	l.turns.mu.Lock()
 	l.turns.refuseQueued(l.errClosed())
 	l.turns.mu.Unlock()
 	l.notify()
 
-	l.upkeep.enter()
-	defer l.upkeep.leave()
+	l.layout.Lock()
+	defer l.layout.Unlock()
 	l.turns.take()
 	defer l.turns.pass()
 	l.stopTimer()

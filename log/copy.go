@@ -24,8 +24,8 @@ func (l *Log) Copy(c Chunk) error {
 	}
 	straddles := len(batches) > 0 && batches[0].Base() < l.view.Load().start
 	if straddles {
-		l.upkeep.enter()
-		defer l.upkeep.leave()
+		l.layout.Lock()
+		defer l.layout.Unlock()
 	}
 	return l.inTurn(func() error {
 		if len(batches) == 0 {
@@ -68,11 +68,11 @@ func (l *Log) skipTo(next int64) error {
 	return l.rollDurably(next)
 }
 
-// makeWayFor checks that a batch may come next. One that straddles the start needs upkeep.
-func (l *Log) makeWayFor(b record.Batch, hasUpkeep bool) error {
+// makeWayFor checks that a batch may come next. One that straddles the start needs the layout lock.
+func (l *Log) makeWayFor(b record.Batch, hasLayout bool) error {
 	w, end := &l.writer, l.tailOffset()
 	start := w.state.Start
-	if b.Next() <= end || b.Base() < end && (!hasUpkeep || end > start || l.Bytes() > 0 && b.Base() < w.tail.Next) {
+	if b.Next() <= end || b.Base() < end && (!hasLayout || end > start || l.Bytes() > 0 && b.Base() < w.tail.Next) {
 		return l.fail(ErrConflict, "the log ends at offset %d, and the batch starts at %d", end, b.Base())
 	}
 	var last int32 = -1

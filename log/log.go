@@ -62,13 +62,13 @@ type Log struct {
 
 	end, synced, committed, cleaned, bytes atomic.Int64
 
-	// Three rights, always taken in this order.
-	upkeep  gate  // to take segments away or replace them
-	turns   turns // to write
-	syncing gate  // to sync the active segment
+	// Three locks, always taken in this order.
+	layout  wake.Lock // to take segments away or replace them
+	turns   turns     // to write
+	syncing wake.Lock // to sync the active segment
 
 	writer  writer   // for whoever has the turn
-	rewrite *rewrite // for whoever has upkeep
+	rewrite *rewrite // for whoever has the layout lock
 
 	builders, buffers sync.Pool
 	closing           atomic.Bool

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/partlog/partlog/internal/storage/logdir"
+	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/segment"
 	"github.com/partlog/partlog/vfs"
@@ -56,7 +57,7 @@ func newLog(dir string, c Config) *Log {
 	l := &Log{
 		dir: dir, fs: c.FS, logger: c.Logger, codecs: c.Codecs,
 		readOnly: c.ReadOnly, replicated: c.Replicated, preallocate: !c.NoPreallocate,
-		upkeep: newGate(), syncing: newGate(), closed: make(chan struct{}),
+		layout: wake.NewLock(), syncing: wake.NewLock(), writer: writer{ahead: wake.NewLock()}, closed: make(chan struct{}),
 	}
 	if l.fs == nil {
 		l.fs = vfs.OS()

@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,6 @@ import (
 	"time"
 
 	"github.com/partlog/partlog/internal/storage/replay"
-	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 )
 
@@ -115,25 +115,18 @@ func (l *Log) records(ctx context.Context, from, to int64) iter.Seq2[record.Reco
 
 // Wait returns once the record at offset has been written, or lies in the past.
 // If the log has stopped short of it, Wait says why.
-func (l *Log) Wait(ctx context.Context, offset int64) error {
-	changed := make(chan struct{}, 1)
-	defer l.Watch(func() { wake.Offer(changed) })()
-	for {
+func (l *Log) Wait(ctx context.Context, offset int64) (err error) {
+	ended := l.watchers.Await(ctx, func() bool {
 		if l.closing.Load() {
-			return l.errClosed()
+			err = l.errClosed()
+		} else if _, end := l.Offsets(); offset < end {
+			return true
+		} else {
+			err = l.checkRunning()
 		}
-		if _, end := l.Offsets(); offset < end {
-			return nil
-		}
-		if err := l.checkRunning(); err != nil {
-			return err
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+		return err != nil
+	})
+	return cmp.Or(ended, err)
 }
 
 // OffsetAt gives the offset of the first record whose time is not before t, or else the end.

@@ -56,8 +56,8 @@ func (l *Log) overtaken(v *view, looks int) (bool, error) {
 // reload looks at the folder until it has seen it in one piece. The state is read
 // first, because the files only ever run ahead of it, and again afterwards.
 func (l *Log) reload(afresh bool) error {
-	l.upkeep.enter()
-	defer l.upkeep.leave()
+	l.layout.Lock()
+	defer l.layout.Unlock()
 	l.turns.take()
 	defer l.turns.pass()
 	if l.closing.Load() {

@@ -25,8 +25,8 @@ type Range struct{ From, To int64 }
 // It returns the offsets that could not be saved, also beside an error. They become
 // gaps, and are never used again. A log that a failed sync has stopped must be reopened first.
 func (l *Log) Repair(ctx context.Context, spares ...*Log) (lost []Range, err error) {
-	l.upkeep.enter()
-	defer l.upkeep.leave()
+	l.layout.Lock()
+	defer l.layout.Unlock()
 	if err := l.checkOpen(); err != nil {
 		return nil, err
 	}

@@ -51,10 +51,10 @@ func (l *Log) Rewrite(ctx context.Context, base, next int64, fill func(write fun
 	if err != nil {
 		return err
 	}
-	// Each call to the disk holds upkeep, so that Close can take the output away without waiting for fill.
+	// Each call to the disk holds the layout lock, so that Close can take the output away without waiting for fill.
 	step := func(f func() error) error {
-		l.upkeep.enter()
-		defer l.upkeep.leave()
+		l.layout.Lock()
+		defer l.layout.Unlock()
 		if r.aborted != nil {
 			return r.aborted
 		}
@@ -64,8 +64,8 @@ func (l *Log) Rewrite(ctx context.Context, base, next int64, fill func(write fun
 		return f()
 	}
 	defer func() {
-		l.upkeep.enter()
-		defer l.upkeep.leave()
+		l.layout.Lock()
+		defer l.layout.Unlock()
 		if l.rewrite == r {
 			l.abortRewrite(ErrConflict)
 		}
@@ -112,8 +112,8 @@ type rewrite struct {
 }
 
 func (l *Log) startRewrite(base, next int64) (*rewrite, error) {
-	l.upkeep.enter()
-	defer l.upkeep.leave()
+	l.layout.Lock()
+	defer l.layout.Unlock()
 	if err := l.inTurn(l.begin); err != nil {
 		return nil, err
 	}
@@ -207,7 +207,7 @@ func (l *Log) abortRewrite(cause error) {
 
 // swap puts a sealed output in the place of its inputs. It takes the turn only to write the state.
 func (l *Log) swap(r *rewrite) error {
-	inTurn := func(f func() error) error { // Close waits for upkeep, so a swap can always end
+	inTurn := func(f func() error) error { // Close waits for the layout lock, so a swap can always end
 		l.turns.take()
 		defer l.turns.pass()
 		if err := l.checkRunning(); err != nil {

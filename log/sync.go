@@ -22,14 +22,14 @@ func (l *Log) Sync() error {
 	err := l.inTurn(func() error {
 		if w.state.Bytes < w.tail.Bytes {
 			active, tail = w.active, w.tail
-			l.syncing.enter()
+			l.syncing.Lock()
 		}
 		return nil
 	})
 	if active == nil {
 		return err
 	}
-	if err := l.syncAndLeave(active); err != nil {
+	if err := l.syncAndUnlock(active); err != nil {
 		return err
 	}
 	l.turns.take()
@@ -54,13 +54,13 @@ const syncAheadBytes = 4 << 20
 // for which they must all wait.
 func (l *Log) syncAhead(segmentBytes int64) {
 	w := &l.writer
-	if w.tail.Bytes < segmentBytes/2 || w.tail.Bytes-w.state.Bytes < syncAheadBytes || w.syncingAhead.Swap(true) {
+	if w.tail.Bytes < segmentBytes/2 || w.tail.Bytes-w.state.Bytes < syncAheadBytes || !w.ahead.TryLock() {
 		return
 	}
-	w.ahead.Go(func() {
-		defer w.syncingAhead.Store(false)
+	go func() {
+		defer w.ahead.Unlock()
 		_ = l.Sync() // a failure stops the log, which is how its users hear of it
-	})
+	}()
 }
 
 func (l *Log) stopTimer() {
@@ -70,9 +70,9 @@ func (l *Log) stopTimer() {
 	}
 }
 
-// syncAndLeave must be the only sync of the file: the OS reports a failure to just one caller.
-func (l *Log) syncAndLeave(s *segment.Segment) error {
-	defer l.syncing.leave()
+// syncAndUnlock must be the only sync of the file: the OS reports a failure to just one caller.
+func (l *Log) syncAndUnlock(s *segment.Segment) error {
+	defer l.syncing.Unlock()
 	if err := l.checkRunning(); err != nil {
 		return err
 	}
@@ -84,8 +84,8 @@ func (l *Log) syncAndLeave(s *segment.Segment) error {
 
 // syncActive is Sync for the holder of the turn.
 func (l *Log) syncActive() error {
-	l.syncing.enter()
-	if err := l.syncAndLeave(l.writer.active); err != nil {
+	l.syncing.Lock()
+	if err := l.syncAndUnlock(l.writer.active); err != nil {
 		return err
 	}
 	l.stopTimer()
@@ -95,8 +95,8 @@ func (l *Log) syncActive() error {
 
 // awaitSync waits out a sync that runs beside the turn.
 func (l *Log) awaitSync() {
-	l.syncing.enter()
-	l.syncing.leave()
+	l.syncing.Lock()
+	l.syncing.Unlock()
 }
 
 func (l *Log) noteSynced(m segment.Mark) {

@@ -14,8 +14,8 @@ import (
 // lower than next. The commit point, Cleaned and the epochs fall with it, the open
 // epoch ends, and a running Rewrite fails. Below the start is [ErrOutOfRange].
 func (l *Log) Truncate(next int64) error {
-	l.upkeep.enter()
-	defer l.upkeep.leave()
+	l.layout.Lock()
+	defer l.layout.Unlock()
 	return l.inTurn(func() error {
 		old := l.view.Load()
 		if next < old.start {
@@ -94,8 +94,8 @@ func (l *Log) Reset(start int64) error {
 	if start < 0 {
 		return l.fail(record.ErrInvalid, "start offset %d", start)
 	}
-	l.upkeep.enter()
-	defer l.upkeep.leave()
+	l.layout.Lock()
+	defer l.layout.Unlock()
 	l.turns.take()
 	defer l.turns.pass()
 	if err := l.checkOpen(); err != nil {
@@ -166,8 +166,8 @@ func (l *Log) createActive() error {
 // the segments wholly below it. Past the commit point is [ErrOutOfRange]. It needs
 // no room on the disk, and appends go on while it removes files.
 func (l *Log) DeleteBefore(offset int64) error {
-	l.upkeep.enter()
-	defer l.upkeep.leave()
+	l.layout.Lock()
+	defer l.layout.Unlock()
 	if err := l.checkWritable(); err != nil {
 		return err
 	}

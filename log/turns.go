@@ -8,13 +8,6 @@ import (
 	"github.com/partlog/partlog/record"
 )
 
-// gate is a lock that may be held across calls to the disk.
-type gate chan struct{}
-
-func newGate() gate   { return make(gate, 1) }
-func (g gate) enter() { g <- struct{}{} }
-func (g gate) leave() { <-g }
-
 // turns hands the right to write from caller to caller, in order of arrival.
 type turns struct {
 	epoch atomic.Int32 // that appends must name; 0: none is open

@@ -86,8 +86,8 @@ func (v *view) has(s *segment.Segment) bool { return v.segments[v.find(s.Base())
 
 // conclude keeps the findings that still hold, and adds those in the log's own files.
 func (l *Log) conclude(findings []finding) (found []Damage, err error) {
-	l.upkeep.enter()
-	defer l.upkeep.leave()
+	l.layout.Lock()
+	defer l.layout.Unlock()
 	l.turns.take()
 	defer l.turns.pass()
 	if l.closing.Load() {

@@ -3,11 +3,10 @@ package log
 import (
 	"errors"
 	"fmt"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/partlog/partlog/internal/storage/logdir"
+	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/segment"
 )
@@ -25,8 +24,7 @@ type writer struct {
 	changing  bool // the clean mark is durably gone
 	dirSynced bool
 
-	syncingAhead atomic.Bool    // cleared without the turn
-	ahead        sync.WaitGroup // that sync's goroutine
+	ahead wake.Lock // held by the goroutine of a sync in the background
 
 	epochsDue bool        // the epochs file is out of date
 	usedEpoch int32       // the highest that an append may have been told

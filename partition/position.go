@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/partlog/partlog/internal/cluster/leader"
 	"github.com/partlog/partlog/internal/cluster/lineage"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
@@ -40,12 +41,12 @@ func (p *Partition) gap(err error, from, to int64) error {
 	return &GapError{Gap{p.cfg.Topic, p.cfg.Number, from, to}, err}
 }
 
-func (p *Partition) outOfRange(l leader, offset int64) error {
+func (p *Partition) outOfRange(l leader.Leader, offset int64) error {
 	return p.gap(log.ErrOutOfRange, offset, min(max(offset, l.First), l.HighWatermark))
 }
 
 // check says why a reader cannot go on from a position.
-func (p *Partition) check(l leader, at record.Position) error {
+func (p *Partition) check(l leader.Leader, at record.Position) error {
 	if at.TopicID != 0 && at.TopicID != p.cfg.TopicID {
 		return p.gap(ErrDiverged, at.Offset, l.First)
 	}
@@ -61,7 +62,7 @@ func (p *Partition) check(l leader, at record.Position) error {
 }
 
 // position is where a reader would be that had read everything before offset.
-func (p *Partition) position(l leader, offset int64) record.Position {
+func (p *Partition) position(l leader.Leader, offset int64) record.Position {
 	at := record.Position{Topic: p.cfg.Topic, TopicID: p.cfg.TopicID, Partition: p.cfg.Number, Offset: offset}
 	if offset > 0 {
 		at.Epoch = lineage.EpochAt(l.Epochs(), offset-1)
@@ -71,7 +72,7 @@ func (p *Partition) position(l leader, offset int64) record.Position {
 
 // Bounds returns the positions of the first record and of the high watermark.
 func (p *Partition) Bounds(ctx context.Context) (first, next record.Position, err error) {
-	err = p.onLeader(ctx, func(l leader) error {
+	err = p.leaders.Do(ctx, func(l leader.Leader) error {
 		first, next = p.position(l, l.First), p.position(l, l.HighWatermark)
 		return nil
 	})
@@ -80,12 +81,12 @@ func (p *Partition) Bounds(ctx context.Context) (first, next record.Position, er
 
 // Check gives a *GapError if a reader cannot go on from a position.
 func (p *Partition) Check(ctx context.Context, at record.Position) error {
-	return p.onLeader(ctx, func(l leader) error { return p.check(l, at) })
+	return p.leaders.Do(ctx, func(l leader.Leader) error { return p.check(l, at) })
 }
 
 // At returns the position of an offset from the first to the high watermark. Any other is a *GapError.
 func (p *Partition) At(ctx context.Context, offset int64) (at record.Position, err error) {
-	err = p.onLeader(ctx, func(l leader) error {
+	err = p.leaders.Do(ctx, func(l leader.Leader) error {
 		at = p.position(l, offset)
 		return p.check(l, record.Position{Offset: offset})
 	})
@@ -94,7 +95,7 @@ func (p *Partition) At(ctx context.Context, offset int64) (at record.Position, e
 
 // AtTime returns the position of the first record whose time is not before t, or else of the high watermark.
 func (p *Partition) AtTime(ctx context.Context, t time.Time) (at record.Position, err error) {
-	err = p.onLeader(ctx, func(l leader) error {
+	err = p.leaders.Do(ctx, func(l leader.Leader) error {
 		offset, err := l.Log().OffsetAt(t)
 		at = p.position(l, min(offset, l.HighWatermark))
 		return err

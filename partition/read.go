@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/partlog/partlog/internal/cluster/leader"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
 )
@@ -20,20 +21,20 @@ type Fetched struct {
 // watermark, or with no leader, Next is the position's own offset. A position that is lost gives a *GapError.
 func (p *Partition) Fetch(from record.Position, to int64, maxBytes int) (Fetched, error) {
 	for {
-		l, err := p.leader(true)
+		l, err := p.leaders.Current(true)
 		if l.Replica == nil {
-			if offline(err) {
+			if leader.Offline(err) {
 				err = nil
 			}
 			return Fetched{Next: from.Offset}, err
 		}
-		if got, err := p.fetch(l, from, to, maxBytes); p.stillLeads(l) {
+		if got, err := p.fetch(l, from, to, maxBytes); p.leaders.StillLeads(l) {
 			return got, err
 		}
 	}
 }
 
-func (p *Partition) fetch(l leader, from record.Position, to int64, maxBytes int) (Fetched, error) {
+func (p *Partition) fetch(l leader.Leader, from record.Position, to int64, maxBytes int) (Fetched, error) {
 	none := Fetched{Next: from.Offset}
 	to = min(to, l.HighWatermark)
 	if err := p.check(l, from); err != nil || from.Offset >= to {
@@ -65,7 +66,7 @@ func (p *Partition) countOut(batches []byte, offsets int64) {
 // Get returns one committed record. An offset that compaction has removed is [log.ErrNotFound].
 func (p *Partition) Get(ctx context.Context, offset int64) (r record.Record, err error) {
 	var got Fetched
-	err = p.onLeader(ctx, func(l leader) (err error) {
+	err = p.leaders.Do(ctx, func(l leader.Leader) (err error) {
 		if offset == l.HighWatermark {
 			return p.outOfRange(l, offset)
 		}

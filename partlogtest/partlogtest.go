@@ -7,7 +7,9 @@ import (
 	"testing"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/cluster/engine"
+	"github.com/partlog/partlog/internal/cluster/faults"
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/storage/datadir"
 	"github.com/partlog/partlog/vfs"
 )
@@ -20,7 +22,8 @@ type Cluster struct {
 	t       testing.TB
 	options partlog.Options
 	disk    *vfs.Mem
-	fleet   *broker.Fleet
+	engine  *engine.Engine
+	faults  *faults.Injector
 }
 
 // New opens a cluster that t.Cleanup closes. Options.FS is nil, or a *vfs.Mem of the caller's for faults of its own.
@@ -49,9 +52,9 @@ func open(t testing.TB, o partlog.Options, backups vfs.FS) *Cluster {
 			t.Logf("partlogtest: close: %v", err) // the test's own faults may well cause it
 		}
 	})
-	fleet := broker.FleetOf(cluster)
-	fleet.BackupFS = backups
-	return &Cluster{Cluster: cluster, t: t, options: o, disk: disk, fleet: fleet}
+	e := *hidden.Of(cluster)
+	e.BackupFS = backups
+	return &Cluster{Cluster: cluster, t: t, options: o, disk: disk, engine: e, faults: faults.New(e)}
 }
 
 func (c *Cluster) must(what string, err error) {
@@ -64,7 +67,7 @@ func (c *Cluster) must(what string, err error) {
 // Crash kills a broker, which loses its unsynced bytes, and returns after the elections.
 func (c *Cluster) Crash(broker int) {
 	c.t.Helper()
-	c.must("Crash", c.fleet.Crash(context.Background(), broker, func(dir string) { c.disk.PowerCut(dir, nil) }, c.disk.Revive))
+	c.must("Crash", c.engine.Brokers.Crash(context.Background(), broker, func(dir string) { c.disk.PowerCut(dir, nil) }, c.disk.Revive))
 }
 
 // Restart starts a broker that has crashed or was stopped, as [partlog.Cluster.StartBroker] does.
@@ -76,7 +79,7 @@ func (c *Cluster) Restart(broker int) {
 // Stall freezes a running broker until resume, as in a long GC pause. The others notice only when they wait for it.
 func (c *Cluster) Stall(broker int) (resume func()) {
 	c.t.Helper()
-	resume, err := c.fleet.Stall(broker)
+	resume, err := c.faults.Stall(broker)
 	c.must("Stall", err)
 	return resume
 }
@@ -84,25 +87,23 @@ func (c *Cluster) Stall(broker int) (resume func()) {
 // FillDisk leaves no room on a broker's disk until free.
 func (c *Cluster) FillDisk(broker int) (free func()) {
 	c.t.Helper()
-	c.must("FillDisk", c.fleet.Registry.View().CheckBroker(broker))
+	c.must("FillDisk", c.engine.Registry.View().CheckBroker(broker))
 	return c.disk.Fill(datadir.Broker(dir, broker))
 }
 
 // LoseNextAck makes the topic's next produce report ErrUnknownOutcome, although it is written.
 func (c *Cluster) LoseNextAck(topic string) {
 	c.t.Helper()
-	t, err := c.fleet.Topic(topic)
-	c.must("LoseNextAck", err)
-	t.LoseNextAck()
+	c.must("LoseNextAck", c.faults.LoseNextAck(topic))
 }
 
 // PowerCut stops everything at once, loses all that was not synced, and returns the reopened cluster. The old one
 // and its topics give ErrClosed from then on.
 func (c *Cluster) PowerCut() *Cluster {
 	c.t.Helper()
-	c.fleet.Doom()
+	c.engine.BeginClose() // so that no call sees the disk go
 	c.disk.PowerCut(dir, nil)
 	_ = c.Close() // its disk is gone
 	c.disk.Revive(dir)
-	return open(c.t, c.options, c.fleet.BackupFS)
+	return open(c.t, c.options, c.engine.BackupFS)
 }

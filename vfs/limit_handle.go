@@ -25,10 +25,10 @@ type handle struct {
 	mode  Mode
 
 	// Guarded by Limited.mu.
-	seat   *list.Element // in the pool, while really open
-	mapped int64
-	busy   bool // being really opened or closed
-	closed bool
+	element *list.Element // in the pool, while really open
+	mapped  int64
+	busy    bool // being really opened or closed
+	closed  bool
 }
 
 func (h *handle) open(path string) error {
@@ -140,7 +140,7 @@ func (h *handle) install(info fileInfo, pins int32) {
 		h.pool.bytes += info.size
 		l.trimMappings()
 	}
-	h.seat = h.pool.clock.PushBack(h)
+	h.element = h.pool.clock.PushBack(h)
 	h.pins.reopen(pins)
 }
 
@@ -151,8 +151,8 @@ func (h *handle) release() error {
 }
 
 func (h *handle) unseat() {
-	h.pool.clock.Remove(h.seat)
-	h.seat, h.busy = nil, true
+	h.pool.clock.Remove(h.element)
+	h.element, h.busy = nil, true
 }
 
 func (h *handle) closeReal() error {
@@ -178,7 +178,7 @@ func (h *handle) Close() error {
 		return nil
 	}
 	h.closed = true
-	if h.seat == nil {
+	if h.element == nil {
 		l.untrack(h.file)
 	} else if h.pins.shut() {
 		h.setFailure(h.release())

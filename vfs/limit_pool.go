@@ -60,7 +60,7 @@ func (l *Limited) evict(p *pool) bool {
 	for lap := range 2 {
 		for range p.clock.Len() {
 			h := p.clock.Front().Value.(*handle)
-			p.clock.MoveToBack(h.seat)
+			p.clock.MoveToBack(h.element)
 			if h.recent.Swap(false) && lap == 0 || !h.pins.shutIdle() {
 				continue
 			}

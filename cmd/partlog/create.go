@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/internal/storage/datadir"
 	"github.com/partlog/partlog/vfs"
 )
@@ -63,7 +62,7 @@ func removeIfUnused(dir string) {
 	if cluster.Close() != nil || !unused || os.RemoveAll(datadir.Broker(dir, 0)) != nil {
 		return
 	}
-	for _, name := range append(registry.FileNames[:], "format", "lock") {
+	for _, name := range append(datadir.MetadataFiles[:], "format", "lock") {
 		_ = os.Remove(filepath.Join(dir, name)) // Windows keeps a held lock, which a later Open does not mind
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/hidden"
 )
 
 type topicsCommand struct{ clusterArg }
@@ -130,7 +130,7 @@ func (cmd describeCommand) Run(c *console) error {
 }
 
 func describe(cluster *partlog.Cluster, name string) (description, error) {
-	t, err := broker.FleetOf(cluster).Topic(name)
+	t, err := (*hidden.Of(cluster)).Topic(name)
 	if err != nil {
 		return description{}, err
 	}
@@ -143,8 +143,8 @@ func describe(cluster *partlog.Cluster, name string) (description, error) {
 		MaxAge: age(s.MaxAge), MaxBytes: s.MaxBytes, UntilConsumedBy: append([]string{}, s.UntilConsumedBy...),
 		Compact: s.Compact, TombstoneAge: age(s.TombstoneAge),
 	}
-	for n, slot := range state.Slots {
-		p, err := slot.Status()
+	for n, partition := range state.Partitions {
+		p, err := partition.Status()
 		if err != nil {
 			return description{}, err
 		}

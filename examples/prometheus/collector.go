@@ -32,7 +32,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	s := c.cluster.Stats()
 	emit("brokers", "Brokers in the cluster.", float64(s.Brokers))
 	emit("running_brokers", "Brokers that are up.", float64(s.RunningBrokers))
-	emit("controller", "The broker that holds the controller's seat, or -1.", float64(s.Controller))
+	emit("controller", "The broker that is the active controller, or -1.", float64(s.Controller))
 	emit("stored_bytes", "Bytes in all replicas, the groups' commits included.", float64(s.Bytes))
 	emit("under_replicated_partitions", "Partitions with a replica outside the ISR.", float64(s.UnderReplicated))
 	emit("offline_partitions", "Partitions with no leader.", float64(s.Offline))

@@ -2,6 +2,8 @@ package project
 
 import (
 	"os/exec"
+	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -14,11 +16,8 @@ const (
 	root   = "../.."
 )
 
-// layers is the import order: a package uses only those before it, also by way of internal ones. "" is the root.
-var layers = []string{
-	"/record", "/vfs", "/index", "/segment", "/log", "/retention", "/compaction", "/replica", "/partition",
-	"/controller", "/group", "/internal/cluster/broker", "", "/partlogtest", "/kafka", "/cmd/partlog",
-}
+// tableRow matches a package in the architecture page's first table, which is the import order.
+var tableRow = regexp.MustCompile("(?m)^\\| `([a-z/.]+)` \\|")
 
 var coreDependencies = []string{
 	"github.com/edsrzf/mmap-go", "github.com/cespare/xxhash/v2", "github.com/klauspost/compress",
@@ -42,17 +41,23 @@ func list(t *testing.T, format string, args ...string) map[string][]string {
 }
 
 func TestPackagesImportOnlyLowerLayers(t *testing.T) {
+	page, _, _ := strings.Cut(pages(t)[root+"/docs/architecture.md"], "## A record's way")
+	var layers []string
+	for _, row := range tableRow.FindAllStringSubmatch(page, -1) {
+		layers = append(layers, path.Join(module, row[1]))
+	}
 	all := list(t, `{{.ImportPath}} {{join .Deps " "}}`, "./...")
 	for rank, layer := range layers {
-		require.Contains(t, all, module+layer)
+		require.Contains(t, all, layer)
 		for _, higher := range layers[rank+1:] {
-			require.NotContains(t, all[module+layer], module+higher, "%q uses %q", layer, higher)
+			require.NotContains(t, all[layer], higher, "%q uses %q", layer, higher)
 		}
 	}
-	for path := range all {
-		name := strings.TrimPrefix(path, module)
-		known := slices.Contains(layers, name) || strings.HasPrefix(name, "/internal/") || strings.HasPrefix(name, "/examples/") || strings.HasPrefix(name, "/kafka/internal/")
-		require.True(t, known, "%s has no place in the import order", path)
+	forTests := []string{"/internal/clustertest", "/internal/integration", "/internal/project", "/internal/rapidtest", "/internal/sim"}
+	for found := range all {
+		name := strings.TrimPrefix(found, module)
+		known := slices.Contains(layers, found) || slices.Contains(forTests, name) || strings.HasPrefix(name, "/examples/") || strings.HasPrefix(name, "/kafka/internal/")
+		require.True(t, known, "%s has no place in the import order", found)
 	}
 }
 
@@ -60,6 +65,7 @@ func TestRootLinksOnlyTheCoreDependencies(t *testing.T) {
 	linked := list(t, `{{.ImportPath}} {{with .Module}}{{.Path}}{{end}}`, "-deps", ".")
 	require.NotContains(t, linked, "net/http")
 	require.NotContains(t, linked, "testing")
+	require.NotContains(t, linked, module+"/internal/cluster/faults")
 	for path, from := range linked {
 		if len(from) > 0 && from[0] != module {
 			require.Contains(t, coreDependencies, from[0], path)

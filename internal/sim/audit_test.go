@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/cluster/broker"
 	"github.com/partlog/partlog/internal/cluster/registry"
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/vfs"
 )
@@ -30,8 +30,8 @@ func (w *world) statuses() map[string]partlog.PartitionStatus {
 		s, err := to.partition.Status()
 		note(to.String(), s, err)
 	}
-	if t := broker.FleetOf(w.life.Cluster).AnyTopic(registry.OffsetsTopic); t != nil {
-		s, err := t.State().Slots[0].Status()
+	if t := (*hidden.Of(w.life.Cluster)).Topics()[registry.OffsetsTopic]; t != nil {
+		s, err := t.State().Partitions[0].Status()
 		note(registry.OffsetsTopic+"-0", partlog.PartitionStatus(s), err)
 	}
 	return all

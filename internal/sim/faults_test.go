@@ -27,15 +27,15 @@ var everyFault = []fault{
 // onBroker makes a fault that befalls a running broker, often the controller's.
 func onBroker(name string, f func(w *world, d dice, broker int)) fault {
 	return fault{name, func(w *world, d dice) {
-		broker, seat := d.IntN(w.brokers), w.life.ControllerID()
-		if d.oneIn(4) && seat >= 0 {
-			broker = seat
+		broker, controller := d.IntN(w.brokers), w.life.ControllerID()
+		if d.oneIn(4) && controller >= 0 {
+			broker = controller
 		}
 		if w.down[broker] {
 			w.start(broker)
 			return
 		}
-		if broker == seat {
+		if broker == controller {
 			w.count("aimed at the controller", 1)
 		}
 		w.fired(name, "broker %d", broker)

@@ -123,3 +123,20 @@ func Sleep(ctx context.Context, d time.Duration) error {
 		return ctx.Err()
 	}
 }
+
+// Await waits until done, which it asks now and after each Call.
+func (w *Watchers) Await(ctx context.Context, done func() bool) error {
+	if done() {
+		return nil
+	}
+	woken := make(chan struct{}, 1)
+	defer w.Add(func() { Offer(woken) })()
+	for !done() {
+		select {
+		case <-woken:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}

@@ -4,14 +4,11 @@ import (
 	"context"
 	"strings"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/internal/storage/datadir"
-	"github.com/partlog/partlog/internal/wake"
 )
 
 const (
@@ -22,10 +19,11 @@ const (
 	fetchBufferBytes = 256 << 20
 )
 
-// A broker is one life of a broker id, from its start to its stop.
-type broker struct {
-	fleet        *Fleet
-	id           int
+// A Broker lasts from a start of its id to the next stop.
+type Broker struct {
+	ID int
+
+	set          *Set
 	dir          string
 	session      *registry.Session
 	ctx          context.Context
@@ -33,121 +31,53 @@ type broker struct {
 	disk         *semaphore.Weighted
 	buffers      *semaphore.Weighted
 	buffersBytes int64
-	trimmers     *semaphore.Weighted
-	agenda       agenda
-	restarted    bool // it starts in a cluster that is open
 
-	// The fleet's lock guards these.
-	sites   map[string]*site // by folder name in lower case, since some file systems see no difference
-	working map[string]int   // sites at work, by topic in lower case
-
-	frozen  atomic.Bool
-	evicted atomic.Bool // for being frozen
 	mu      sync.Mutex
-	freezes int
-	thawed  wake.Signal
-	timer   *time.Timer
-	evictAt time.Time
+	folders map[string]*folder // by name in lower case, since some file systems see no difference
+	working map[string]int     // how many folders' workers run, by topic in lower case
 }
 
-func newBroker(f *Fleet, id int) *broker {
-	b := &broker{fleet: f, id: id, dir: datadir.Broker(f.Dir, id), sites: map[string]*site{}, working: map[string]int{}}
+func newBroker(s *Set, id int) *Broker {
+	b := &Broker{ID: id, set: s, dir: datadir.Broker(s.Dir, id), folders: map[string]*folder{}, working: map[string]int{}}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
-	b.buffersBytes = fetchBufferBytes / int64(len(f.brokers))
+	b.buffersBytes = fetchBufferBytes / int64(len(s.running))
 	b.disk, b.buffers = semaphore.NewWeighted(diskWorkers), semaphore.NewWeighted(b.buffersBytes)
-	b.trimmers, b.restarted = semaphore.NewWeighted(trimWorkers), f.opened.Load()
 	return b
 }
 
-func (b *broker) site(folder string) *site {
-	key := strings.ToLower(folder)
-	if b.sites[key] == nil {
-		b.sites[key] = &site{broker: b, key: key}
-	}
-	return b.sites[key]
-}
+// Context ends when the broker stops.
+func (b *Broker) Context() context.Context { return b.ctx }
 
-func (b *broker) holds(s *site) bool { return s.broker == b }
-
-// noDemand is the patience of work that nobody waits for.
-const noDemand time.Duration = -1
-
-// pass waits while the broker is frozen. If that lasts for longer than patience, the broker loses its registration.
-func (b *broker) pass(ctx context.Context, patience time.Duration) error {
-	if !b.frozen.Load() {
-		return b.ctx.Err()
-	}
-	if patience != noDemand {
-		b.demand(patience)
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for b.frozen.Load() && b.ctx.Err() == nil {
-		if err := b.thawed.Wait(ctx, &b.mu); err != nil {
-			return err
-		}
-	}
-	return b.ctx.Err()
-}
-
-// demand says that a frozen broker has been asked for something, which is the only way in which its silence shows.
-func (b *broker) demand(patience time.Duration) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	at := time.Now().Add(patience)
-	if !b.frozen.Load() || b.evicted.Load() || b.ctx.Err() != nil || b.timer != nil && !at.Before(b.evictAt) {
-		return
-	}
-	b.disarm()
-	b.evictAt, b.timer = at, time.AfterFunc(patience, b.evict)
-}
-
-func (b *broker) disarm() {
-	if b.timer != nil {
-		b.timer.Stop()
-		b.timer = nil
-	}
-}
-
-func (b *broker) evict() {
-	b.mu.Lock()
-	due := b.timer != nil && b.evicted.CompareAndSwap(false, true)
-	b.disarm()
-	b.mu.Unlock()
-	if due {
-		b.suspend("it does not answer")
-		b.fleet.announce()
-	}
-}
-
-func (b *broker) suspend(why string) {
-	b.fleet.Logger.Warn("broker lost its registration", "broker", b.id, "reason", why)
+// Suspend takes the broker's registration, so that its partitions get other leaders, until a Resume for each.
+func (b *Broker) Suspend(why string) {
+	b.set.Logger.Warn("broker lost its registration", "broker", b.ID, "reason", why)
 	b.session.Suspend()
 }
 
-// freeze adds or takes back one reason to be frozen.
-func (b *broker) freeze(by int) {
-	b.mu.Lock()
-	b.freezes += by
-	b.frozen.Store(b.freezes > 0)
-	returns := false
-	if b.freezes == 0 {
-		b.disarm()
-		returns = b.evicted.Swap(false)
-		b.thawed.Broadcast()
-	}
-	b.mu.Unlock()
-	if returns {
-		b.session.Resume()
-	}
-	b.fleet.upkeep.resume()
-}
+// Resume undoes one Suspend.
+func (b *Broker) Resume() { b.session.Resume() }
 
-// die ends whatever waits for the broker.
-func (b *broker) die() {
+// responsive reports whether the broker is worth waiting for.
+func (b *Broker) responsive() bool { return !b.Stalled() && b.session.Registered() }
+
+// changeFolder edits the folder of that name under the broker's lock, and has its worker look at it.
+func (b *Broker) changeFolder(name string, change func(*folder)) *folder {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.cancel()
-	b.disarm()
-	b.thawed.Broadcast()
+	key := strings.ToLower(name)
+	f := b.folders[key]
+	if f == nil {
+		f = &folder{broker: b, key: key}
+		b.folders[key] = f
+	}
+	change(f)
+	f.scheduleLocked()
+	return f
+}
+
+// busy reports whether a worker runs for a folder of the topic, or with "" of any.
+func (b *Broker) busy(topic string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.working[strings.ToLower(topic)] > 0 || topic == "" && len(b.working) > 0
 }

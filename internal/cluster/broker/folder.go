@@ -1,194 +1,161 @@
 package broker
 
 import (
-	"encoding/binary"
 	"errors"
-	"fmt"
-	"io/fs"
-	"math/rand/v2"
-	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/partlog/partlog/internal/cluster/election"
-	"github.com/partlog/partlog/internal/storage/logdir"
-	"github.com/partlog/partlog/internal/storage/sidefile"
-	"github.com/partlog/partlog/log"
-	"github.com/partlog/partlog/record"
-	"github.com/partlog/partlog/vfs"
+	"github.com/partlog/partlog/internal/cluster/registry"
+	"github.com/partlog/partlog/internal/wake"
 )
 
-// A replica's folder holds a marker that says whose it is. It is written after the log is made and removed after the
-// log is gone. Its payload is three big-endian numbers: the topic's id (8 bytes), the partition (4), and the version
-// of the partition at which a move brought the replica here (4), or 0.
-const (
-	markerFile = "replica.id"
-	markerKind = "REPL"
-)
+// A folder is one replica folder's name on one broker. Its worker, which runs only while there is work, brings the
+// folder and the replica in it to what the metadata says. So a stalled disk call holds up no other partition, and a
+// deleted topic's folder is gone before that of a new topic with the same name is made.
+type folder struct {
+	broker  *Broker
+	key     string
+	replica atomic.Pointer[Replica]
+	failure atomic.Pointer[error] // why it cannot serve
 
-type marker struct {
-	TopicID   int64
-	Partition int32
-	Since     int32
+	// The broker's lock guards these.
+	assigned       *Partition // nil: nothing belongs here
+	leftovers      []string   // spellings of the name to remove, if the metadata proves them obsolete
+	dirty, running bool
+	retry          *time.Timer
+
+	// These belong to the worker.
+	partition *Partition       // the one that it has reported on
+	unopened  election.Opening // what it has reported while it cannot open the replica
+	failures  int
 }
 
-func writeMarker(disk vfs.FS, dir string, m marker) error {
-	payload, err := binary.Append(nil, binary.BigEndian, m)
-	if err != nil {
-		return err
-	}
-	return sidefile.Write(disk, filepath.Join(dir, markerFile), markerKind, payload)
+func (f *folder) topic() string { return f.key[:strings.LastIndexByte(f.key, '-')] }
+
+// schedule has the worker look at the folder again.
+func (f *folder) schedule() {
+	f.broker.mu.Lock()
+	defer f.broker.mu.Unlock()
+	f.scheduleLocked()
 }
 
-// readMarker gives nil for one that is missing or damaged.
-func readMarker(disk vfs.FS, dir string) (*marker, error) {
-	payload, err := sidefile.Read(disk, filepath.Join(dir, markerFile), markerKind)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, record.ErrCorrupt) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+func (f *folder) scheduleLocked() {
+	f.dirty = true
+	if !f.running && f.broker.ctx.Err() == nil {
+		f.running = true
+		f.broker.working[f.topic()]++
+		go f.work()
 	}
-	var m marker
-	if _, err := binary.Decode(payload, binary.BigEndian, &m); err != nil {
-		return nil, nil // too short is damaged
-	}
-	return &m, nil
 }
 
-func (b *broker) listFolders() ([]string, error) {
-	entries, err := b.fleet.FS.List(b.dir)
-	var names []string
-	for _, e := range entries {
-		if i := strings.LastIndexByte(e.Name, '-'); e.Dir && i > 0 && i+1 < len(e.Name) && strings.Trim(e.Name[i+1:], "0123456789") == "" {
-			names = append(names, e.Name)
+func (f *folder) stopRetry() {
+	if f.retry != nil {
+		f.retry.Stop()
+		f.retry = nil
+	}
+}
+
+func (f *folder) work() {
+	b := f.broker
+	defer b.set.announce()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for f.dirty && b.ctx.Err() == nil {
+		f.dirty = false
+		f.stopRetry()
+		assigned, leftovers := f.assigned, f.leftovers
+		f.leftovers = nil
+		b.mu.Unlock()
+		err := b.ready(b.ctx, registry.TaskTimeout)
+		if err == nil {
+			leftovers, err = f.step(assigned, leftovers)
+		}
+		failed := err != nil && b.ctx.Err() == nil
+		if failed && f.failures == 0 {
+			b.set.Logger.Error("replica failed, and will be tried again", "broker", b.ID, "folder", f.key, "error", err)
+		}
+		b.mu.Lock()
+		if f.leftovers = append(f.leftovers, leftovers...); failed && b.ctx.Err() == nil {
+			f.retry = time.AfterFunc(wake.Backoff(f.failures, 10*time.Millisecond, 30*time.Second), f.schedule)
+			f.failures++
+		} else {
+			f.failures = 0
 		}
 	}
-	return names, err
+	f.running = false
+	if b.working[f.topic()]--; b.working[f.topic()] == 0 {
+		delete(b.working, f.topic())
+	}
+	if f.assigned == nil && f.partition == nil && len(f.leftovers) == 0 && b.folders[f.key] == f {
+		delete(b.folders, f.key)
+	}
 }
 
-// obsolete reports whether the metadata proves that a folder's replica was deleted or moved away. One of another
-// cluster, or newer than the metadata, is never removed.
-func (b *broker) obsolete(m *marker) bool {
-	view := b.fleet.Registry.View()
-	if m == nil || m.TopicID < view.FirstID || m.TopicID >= view.NextID {
-		return false
+// step does what the metadata asks for now, and returns the leftovers that are still there.
+func (f *folder) step(assigned *Partition, leftovers []string) ([]string, error) {
+	if f.partition != nil && f.partition != assigned {
+		leftovers = append(leftovers, f.partition.String())
+		f.closeReplica()
+		f.broker.session.Report(f.partition.Key, election.Report{})
+		f.setFailure(nil)
+		f.unopened = election.Opening{}
 	}
-	for _, t := range view.Topics {
-		if t.ID == m.TopicID {
-			if t.CheckPartition(int(m.Partition)) != nil {
-				return false
-			}
-			p := t.Partitions[m.Partition]
-			return m.Since <= p.Version && (!slices.Contains(p.Replicas, b.id) || m.Since < p.Since[b.id])
+	f.partition = assigned
+	var failed error
+	leftovers = slices.DeleteFunc(leftovers, func(name string) bool {
+		if assigned != nil && name == assigned.String() { // opening the replica removes what is obsolete
+			return true
 		}
+		err := f.onDisk(func() error { return f.broker.sweep(name) })
+		failed = errors.Join(failed, err)
+		return err == nil
+	})
+	if assigned != nil {
+		failed = errors.Join(failed, f.serve())
 	}
-	return true
+	return leftovers, failed
 }
 
-// sweep removes a folder's replica if it is obsolete.
-func (b *broker) sweep(name string) error {
-	dir := filepath.Join(b.dir, name)
-	m, err := readMarker(b.fleet.FS, dir)
-	if errors.Is(err, fs.ErrPermission) { // then it is not ours
-		return nil
-	}
-	if err != nil || !b.obsolete(m) {
+// onDisk runs a job as one of the broker's diskWorkers.
+func (f *folder) onDisk(job func() error) error {
+	if err := f.broker.disk.Acquire(f.broker.ctx, 1); err != nil {
 		return err
 	}
-	return b.remove(dir)
+	defer f.broker.disk.Release(1)
+	return f.withTimeout(job)
 }
 
-// remove leaves the marker until the log is durably gone, so that a crash leaves nothing that is not known as obsolete.
-func (b *broker) remove(dir string) error {
-	disk := b.fleet.FS
-	err := log.Remove(disk, dir)
-	if err == nil {
-		err = disk.SyncDir(dir)
-	}
-	if err == nil {
-		err = disk.Remove(filepath.Join(dir, markerFile))
-	}
-	if err == nil {
-		err = disk.Remove(dir)
-	}
-	if errors.Is(err, fs.ErrExist) { // somebody else's files keep the folder
-		return nil
+// withTimeout runs a job that the controller waits for. While it is overdue, the broker is suspended.
+func (f *folder) withTimeout(job func() error) error {
+	overdue := time.AfterFunc(registry.TaskTimeout, func() { f.broker.Suspend("its disk does not answer") })
+	err := job()
+	if !overdue.Stop() {
+		f.broker.Resume()
 	}
 	return err
 }
 
-// claim calls open on a folder that holds the slot's replica, or may be given a new one.
-func (b *broker) claim(dir string, s *Slot, p *election.Partition, mayCreate bool, open func() error) error {
-	disk, want := b.fleet.FS, marker{s.key.TopicID, int32(s.key.Number), p.Since[b.id]}
-	m, err := readMarker(disk, dir)
-	if err == nil && m != nil && *m != want && b.obsolete(m) {
-		if mayCreate || m.TopicID != want.TopicID {
-			err = b.remove(dir)
-		}
-		m = nil // a replica that others rely on has proved itself since, and only its marker is old
-	}
+func (f *folder) setFailure(err error) {
+	var failure *error
 	if err != nil {
-		return err
+		failure = &err
 	}
-	first, err := firstSegment(disk, dir)
-	switch {
-	case err != nil:
-		return err
-	case m != nil && *m != want:
-		return fmt.Errorf("%w: the folder is another cluster's, or newer than the metadata", record.ErrCorrupt)
-	case first == "" && !mayCreate:
-		return errWiped
-	case first == "":
-		if err := log.Remove(disk, dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	case m == nil && mayCreate && p.Leader != b.id: // a crash before the marker leaves only an empty log
-		if err := b.makeWay(dir, first, p.Epoch == 0); err != nil {
-			return err
-		}
+	if was := f.failure.Swap(failure); (was == nil) != (err == nil) {
+		f.partition.wake()
 	}
-	if err := open(); err != nil || m != nil && !mayCreate {
-		return err
-	}
-	// It is about to be relied on, and a run that was killed may have left its names unsynced.
-	if m == nil {
-		err = writeMarker(disk, dir, want)
-	} else {
-		err = disk.SyncDir(dir)
-	}
-	if err != nil {
-		return err
-	}
-	return disk.SyncDir(b.dir)
 }
 
-// makeWay keeps a log that nothing vouches for out of a partition: its epochs might pass for this topic's.
-func (b *broker) makeWay(dir, first string, newTopic bool) error {
-	size, err := b.fleet.FS.Size(first)
-	if err != nil || size == 0 {
-		return err
+func (f *folder) closeReplica() {
+	r := f.replica.Load()
+	if r == nil {
+		return
 	}
-	if newTopic {
-		return fmt.Errorf("%w: the folder already holds a log that is not this topic's", record.ErrInvalid)
+	r.depose()
+	f.replica.Store(nil)
+	if err := r.close(); err != nil {
+		f.broker.set.Logger.Warn("replica did not close cleanly", "replica", r.String(), "error", err)
 	}
-	aside := filepath.Join(b.dir, fmt.Sprintf("stray.%016x", rand.Uint64()))
-	b.fleet.Logger.Warn("setting aside a folder that has no marker", "folder", dir, "to", aside)
-	if err := b.fleet.FS.Rename(dir, aside); err != nil {
-		return err
-	}
-	return b.fleet.FS.SyncDir(b.dir)
-}
-
-// firstSegment gives "" if there is none.
-func firstSegment(disk vfs.FS, dir string) (string, error) {
-	entries, err := disk.List(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", nil
-	}
-	for _, e := range entries {
-		if name, ours := logdir.Parse(e.Name); ours && name.Ending == logdir.Log && !name.Staged {
-			return filepath.Join(dir, e.Name), nil
-		}
-	}
-	return "", err
 }

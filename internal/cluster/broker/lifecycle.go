@@ -4,191 +4,206 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
-	"sync"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/partlog/partlog/internal/storage/datadir"
 	"github.com/partlog/partlog/vfs"
 )
 
-// StartBroker starts a broker, unless it runs, and gives its replicas a moment to catch up.
-func (f *Fleet) StartBroker(ctx context.Context, id int) error {
-	return f.changeBroker(ctx, id, func(b *broker) error {
+// StartAll starts every broker, and returns once each partition has a leader or is known to be offline.
+func (s *Set) StartAll(ctx context.Context) error {
+	ids := make([]int, len(s.running))
+	for id := range ids {
+		ids[id] = id
+	}
+	s.Headroom.SetBytes(s.Budget.HeadroomBytes(len(ids)))
+	if err := s.Budget.Measure(s.measure); err != nil {
+		return err
+	}
+	return s.start(ctx, ids...)
+}
+
+// Start starts a broker, unless it runs, and gives its replicas a moment to catch up.
+func (s *Set) Start(ctx context.Context, id int) error {
+	return s.changeBroker(ctx, id, func(b *Broker) error {
 		if b != nil {
 			return nil
 		}
-		return f.start(ctx, []int{id})
+		return s.startAgain(ctx, id)
 	})
 }
 
-// StopBroker hands a broker's leaderships over and stops it, unless it is down.
-func (f *Fleet) StopBroker(ctx context.Context, id int) error {
-	return f.stop(ctx, id, func(closing error) error { return errors.Join(closing, f.awaitElections(ctx)) })
+// Stop hands a broker's leaderships over and stops it, unless it is down.
+func (s *Set) Stop(ctx context.Context, id int) error {
+	return s.stop(ctx, id, func(closing error) error { return errors.Join(closing, s.awaitElections(ctx)) })
 }
 
-// restart is for a broker whose files were removed, which closing them would only say again. It never leaves the
-// broker down for the sake of a context.
-func (f *Fleet) restart(ctx context.Context, id int) error {
-	return f.stop(ctx, id, func(error) error {
-		f.Logger.Warn("restarting a broker whose files were removed", "broker", id)
-		return f.start(context.WithoutCancel(ctx), []int{id})
+// Restart is for a broker whose files were removed, so it ignores the errors of closing them. The end of ctx never
+// leaves the broker down.
+func (s *Set) Restart(ctx context.Context, id int) error {
+	return s.stop(ctx, id, func(error) error {
+		s.Logger.Warn("restarting a broker whose files were removed", "broker", id)
+		return s.startAgain(context.WithoutCancel(ctx), id)
 	})
 }
 
-// stop drains and closes a running broker. then gets the error of the closing, while the id is still held.
-func (f *Fleet) stop(ctx context.Context, id int, then func(closing error) error) error {
-	return f.changeBroker(ctx, id, func(b *broker) error {
+// stop drains and closes a running broker. then gets the error of the closing, before the id can be started again.
+func (s *Set) stop(ctx context.Context, id int, then func(closing error) error) error {
+	return s.changeBroker(ctx, id, func(b *Broker) error {
 		if b == nil {
 			return nil
 		}
 		if err := b.session.Drain(ctx); err != nil {
 			return fmt.Errorf("hand over broker %d's partitions: %w", id, err)
 		}
-		f.halt(b)
-		return then(f.release(b))
+		s.halt(b)
+		return then(s.release(b))
 	})
 }
 
 // changeBroker lets one start or stop at a time have a broker id.
-func (f *Fleet) changeBroker(ctx context.Context, id int, change func(*broker) error) error {
-	if err := errors.Join(f.Err(), f.Registry.View().CheckBroker(id), ctx.Err()); err != nil {
+func (s *Set) changeBroker(ctx context.Context, id int, change func(*Broker) error) error {
+	if err := errors.Join(s.Registry.View().CheckBroker(id), s.CheckWritable(ctx)); err != nil {
 		return err
 	}
-	if f.Registry.ReadOnly() {
-		return errReadOnly
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if err := f.await(ctx, func() bool { return !f.changing[id] }); err != nil {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.await(ctx, func() bool { return !s.changing[id] }); err != nil {
 		return err
 	}
-	f.changing[id] = true
-	b := f.brokers[id]
-	f.mu.Unlock()
-	err := change(b)
-	f.mu.Lock()
-	f.changing[id] = false
-	f.broadcast()
+	s.changing[id] = true
+	s.mu.Unlock()
+	err := change(s.running[id].Load())
+	s.mu.Lock()
+	s.changing[id] = false
+	s.broadcast()
 	return err
 }
 
-func (f *Fleet) start(ctx context.Context, ids []int) error {
-	brokers, folders, pauses := make([]*broker, len(ids)), make([][]string, len(ids)), make([]func(), len(ids))
+func (s *Set) startAgain(ctx context.Context, id int) error {
+	_ = s.Budget.Measure(s.measure) // its folder may have changed while it was down; if this fails, so does the start
+	return s.start(ctx, id)
+}
+
+func (s *Set) start(ctx context.Context, ids ...int) error {
+	brokers, found, ready := make([]*Broker, len(ids)), make([][]string, len(ids)), make([]func(), len(ids))
 	for i, id := range ids {
-		b := newBroker(f, id)
-		err := vfs.MkdirAll(f.FS, b.dir)
+		b := newBroker(s, id)
+		err := vfs.MkdirAll(s.FS, b.dir)
 		if err == nil {
-			folders[i], err = b.listFolders()
+			found[i], err = datadir.ListReplicas(s.FS, b.dir)
 		}
 		if err != nil {
 			return fmt.Errorf("start broker %d: %w", id, err)
 		}
-		brokers[i], pauses[i] = b, func() { _ = b.pass(b.ctx, noDemand) } // a dead broker has lost the seat
+		brokers[i], ready[i] = b, func() { _ = b.ready(b.ctx, NoTimeout) } // one that has stopped is not the controller
 	}
-	if err := f.FS.SyncDir(f.Dir); err != nil { // a run that was killed may have left names unsynced
+	if err := s.FS.SyncDir(s.Dir); err != nil { // a run that was killed may have left names unsynced
 		return err
 	}
-	for i, session := range f.Registry.Join(ids, pauses, f.announce) {
+	for i, session := range s.Registry.Join(ids, ready, s.announce) {
 		brokers[i].session = session
-		brokers[i].started()
-	}
-
-	f.mu.Lock()
-	for i, b := range brokers {
-		f.brokers[b.id] = b
-		for _, name := range folders[i] {
-			site := b.site(name)
-			site.leftovers = append(site.leftovers, name)
-			site.poke()
+		if err := s.Headroom.Make(brokers[i].dir); err != nil {
+			s.Logger.Warn("the disk has no room for the broker's headroom file", "broker", ids[i], "error", err)
 		}
 	}
-	for _, s := range f.slots("") {
-		s.assign(s.state.Load().Replicas)
+	s.mu.Lock()
+	for _, b := range brokers {
+		s.running[b.ID].Store(b)
 	}
-	err := f.await(ctx, func() bool { // however long a recovery takes
-		return !slices.ContainsFunc(brokers, func(b *broker) bool { return len(b.working) > 0 && !b.frozen.Load() })
+	for _, p := range s.Partitions("") {
+		p.assign()
+	}
+	for i, b := range brokers {
+		for _, name := range found[i] {
+			b.changeFolder(name, func(f *folder) { f.leftovers = append(f.leftovers, name) })
+		}
+	}
+	err := s.await(ctx, func() bool { // however long a recovery takes
+		return !slices.ContainsFunc(brokers, func(b *Broker) bool { return b.busy("") && !b.Stalled() })
 	})
-	f.mu.Unlock()
+	s.mu.Unlock()
 	if err == nil {
-		err = f.awaitElections(ctx)
+		err = s.awaitElections(ctx)
 	}
 	if err == nil {
-		f.awaitCatchUp(ctx, ids)
+		s.awaitCatchUp(ctx, ids)
 	}
 	return err
 }
 
 // halt takes a broker out of service at once. Its files stay open until release.
-func (f *Fleet) halt(b *broker) {
-	b.die()
-	f.mu.Lock()
-	if f.brokers[b.id] == b {
-		f.brokers[b.id] = nil
-	}
-	for _, site := range b.sites {
-		site.stopRetry()
-		if h := site.hosted.Load(); h != nil {
-			h.slot.depose(h, lastEpoch)
+func (s *Set) halt(b *Broker) {
+	b.cancel()
+	s.mu.Lock()
+	s.running[b.ID].CompareAndSwap(b, nil)
+	b.mu.Lock()
+	for _, f := range b.folders {
+		f.stopRetry()
+		if r := f.replica.Load(); r != nil {
+			r.depose()
 		}
-		if s := site.want; s != nil {
-			s.sites = slices.DeleteFunc(s.sites, b.holds)
+		if p := f.assigned; p != nil {
+			p.folders.Store(new(slices.DeleteFunc(slices.Clone(*p.folders.Load()), func(other *folder) bool { return other == f })))
 		}
 	}
-	f.broadcast()
-	f.mu.Unlock()
+	b.mu.Unlock()
+	s.broadcast()
+	s.mu.Unlock()
 	b.session.Leave()
-	wakeAll(f.slots(""))
+	wakeAll(s.Partitions(""))
 }
 
 // release waits for a halted broker's disk calls, and closes its replicas.
-func (f *Fleet) release(b *broker) error {
-	b.stopping()
-	f.mu.Lock()
-	for len(b.working) > 0 {
-		_ = f.changed.Wait(context.Background(), &f.mu) // only a context fails it
+func (s *Set) release(b *Broker) error {
+	s.mu.Lock()
+	for b.busy("") {
+		_ = s.changed.Wait(context.Background(), &s.mu) // only a context fails it
 	}
-	var open []*hosted
-	for _, site := range b.sites {
-		if h := site.hosted.Swap(nil); h != nil {
-			open = append(open, h)
+	s.mu.Unlock()
+	b.mu.Lock()
+	folders := slices.Collect(maps.Values(b.folders))
+	b.mu.Unlock()
+	errs := make([]error, len(folders))
+	var closing errgroup.Group
+	closing.SetLimit(diskWorkers)
+	for i, f := range folders {
+		if r := f.replica.Swap(nil); r != nil {
+			closing.Go(func() error {
+				errs[i] = r.close()
+				return nil
+			})
 		}
 	}
-	f.mu.Unlock()
-
-	errs := make([]error, len(open))
-	var closing sync.WaitGroup
-	for i, h := range open {
-		_ = b.disk.Acquire(context.Background(), 1) // only a context fails it
-		closing.Go(func() {
-			defer b.disk.Release(1)
-			errs[i] = h.close()
-		})
-	}
-	closing.Wait()
+	_ = closing.Wait() // errs has them all
 	return errors.Join(errs...)
 }
 
-// Close ends every call and closes every replica. The controller stops first, so that no broker is taken for failed.
-func (f *Fleet) Close() error {
-	f.closed.Store(true)
-	f.Registry.Close()
-	f.mu.Lock()
-	f.broadcast()
-	for slices.Contains(f.changing, true) {
-		_ = f.changed.Wait(context.Background(), &f.mu) // only a context fails it
+// BeginClose makes every call fail with ErrClosed from now on.
+func (s *Set) BeginClose() { s.closed.Store(true) }
+
+// Close stops the brokers and closes their replicas. The controller stops first, so that no broker is taken for failed.
+// halted is called before the wait for the disk.
+func (s *Set) Close(halted func()) (err error) {
+	s.BeginClose()
+	s.Registry.Close()
+	s.mu.Lock()
+	s.broadcast()
+	for slices.Contains(s.changing, true) {
+		_ = s.changed.Wait(context.Background(), &s.mu) // only a context fails it
 	}
-	running := slices.DeleteFunc(slices.Clone(f.brokers), func(b *broker) bool { return b == nil })
-	f.mu.Unlock()
+	s.mu.Unlock()
+	running := s.Running()
 	for _, b := range running {
-		f.halt(b)
+		s.halt(b)
 	}
-	for _, s := range f.slots("") {
-		s.forget(everyReplica)
-		s.Wake()
-	}
-	f.watchers.Call()
-	var err error
+	wakeAll(s.Partitions(""))
+	halted()
 	for _, b := range running {
-		err = errors.Join(err, f.release(b))
+		err = errors.Join(err, s.release(b))
 	}
 	return err
 }

@@ -11,132 +11,140 @@ import (
 	"github.com/partlog/partlog/replica"
 )
 
-// serve opens the site's replica, reports how it is, and gives it the role that the controller has chosen.
-func (s *site) serve() error {
-	b, p := s.broker, s.slot.state.Load()
-	// The others may still count on what this replica held. Until they do not, it must not start afresh.
-	relied := slices.Contains(p.ISR, b.id) || slices.Contains(p.Eligible, b.id)
-	h := s.hosted.Load()
-	if h != nil && h.since != p.Since[b.id] { // it was moved away and back before this worker looked
-		s.closeReplica()
-		h = nil
+// serve opens the folder's replica, reports its condition, and gives it the role that the controller has chosen.
+func (f *folder) serve() error {
+	b, p := f.broker, f.partition
+	state, r := p.State(), f.replica.Load()
+	if r != nil && r.since != state.Since[b.ID] { // it was moved away and back before this worker looked
+		f.closeReplica()
+		r = nil
 	}
-	if h != nil && h.condition() == election.Stopped && !slices.Contains(p.ISR, b.id) {
-		s.closeReplica()
-		return errors.Join(h.Log().Health().Stopped, errors.New("the log stopped, and must be opened again"))
+	if r != nil && r.condition() == election.Stopped && !slices.Contains(state.ISR, b.ID) {
+		f.closeReplica()
+		return errors.Join(r.Log().Health().Stopped, errors.New("the log stopped, and must be opened again"))
 	}
-	if h == nil {
+	if r == nil {
+		// While the others count on what this replica held, it must not start again empty.
+		mayCreate := !state.ReliesOn(b.ID) || state.Epoch == 0 || state.Forced && state.Leader == b.ID
 		var err error
-		if h, err = s.open(p, !relied || p.Epoch == 0 || p.Forced && p.Leader == b.id); h == nil {
+		if r, err = f.open(state, mayCreate); r == nil {
 			return err
 		}
-		p = s.slot.state.Load() // one from before it was open would not have been fenced
+		state = p.State() // an epoch that ended before the replica was open has not fenced it
 	}
-	defer h.served()
-	if err := s.watched(h.configure); err != nil && h.condition() == election.Healthy {
+	defer b.set.OnServe(r)
+	if err := f.withTimeout(r.configure); err != nil && r.condition() == election.Healthy {
 		return err
 	}
-
-	inSync := slices.Contains(p.ISR, b.id)
-	h.unclean = h.unclean && (!inSync || p.Leader == election.NoLeader || p.Judged[b.id].Incarnation != h.incarnation)
-	report := h.report(p)
-	b.session.Report(s.slot.key, report)
+	inSync := slices.Contains(state.ISR, b.ID)
+	r.unclean = r.unclean && (!inSync || state.Leader == election.NoLeader || state.Judged[b.ID].Incarnation != r.incarnation)
+	report := r.report(state)
+	b.session.Report(p.Key, report)
 	switch {
-	case p.Judged[b.id] != report.Opening || p.Leader == election.NoLeader:
+	case state.Judged[b.ID] != report.Opening || state.Leader == election.NoLeader: // the controller decides first
 		return nil
-	case p.Leader == b.id:
-		return s.lead(h, p)
-	case report.Condition == election.Damaged && !inSync && !h.rebuilding:
+	case state.Leader == b.ID:
+		return r.lead(state)
+	case report.Condition == election.Damaged && !inSync && !r.rebuilding:
 		// It is about to be emptied, so nothing that it has told a leader may count any more.
-		h.incarnation, h.rebuilding = b.fleet.incarnations.Add(1), true
-		b.session.Report(s.slot.key, h.report(p))
+		r.incarnation, r.rebuilding = b.set.incarnations.Add(1), true
+		b.session.Report(p.Key, r.report(state))
 		return nil
-	case report.Condition == election.Healthy || h.rebuilding:
-		return ignoreFenced(h.follow(p, inSync))
+	case report.Condition == election.Healthy || r.rebuilding:
+		return ignoreFenced(r.follow(state, inSync))
 	}
 	return nil
 }
 
-func (h *hosted) report(p *election.Partition) election.Report {
-	condition := h.condition()
-	if was := election.Condition(h.reported.Swap(uint32(condition))); was != condition && condition != election.Healthy {
-		health := h.Log().Health()
-		h.site.broker.fleet.Logger.Error("replica is unhealthy", "replica", h.String(), "error", errors.Join(health.Damage, health.Stopped))
+func (r *Replica) report(state *election.Partition) election.Report {
+	condition := r.condition()
+	if was := election.Condition(r.reported.Swap(uint32(condition))); was != condition && condition != election.Healthy {
+		health := r.Log().Health()
+		r.Broker.set.Logger.Error("replica is unhealthy", "replica", r.String(), "error", errors.Join(health.Damage, health.Stopped))
 	}
-	h.rebuilding = !h.healed.Swap(false) && h.rebuilding && condition == election.Damaged
-	r := election.Report{Opening: election.Opening{Incarnation: h.incarnation, Condition: condition}, Since: h.since, Unclean: h.unclean}
-	if p.Leader == election.NoLeader {
-		_, r.End = h.Log().Offsets()
-		r.AsOf, r.LastEpoch = p.Epoch, lineage.EpochAt(h.Log().Epochs(), r.End-1)
-		f := h.site.broker.fleet
-		f.mu.Lock()
-		r.Short = h.slot.handover && r.End < h.slot.committed
-		f.mu.Unlock()
+	r.rebuilding = !r.healed.Swap(false) && r.rebuilding && condition == election.Damaged
+	report := election.Report{Opening: election.Opening{Incarnation: r.incarnation, Condition: condition}, Since: r.since, Unclean: r.unclean}
+	if state.Leader == election.NoLeader {
+		highWatermark, known := r.Partition.lastHighWatermark() // its lock orders this after the fence
+		_, report.End = r.Log().Offsets()
+		report.AsOf, report.LastEpoch = state.Epoch, lineage.EpochAt(r.Log().Epochs(), report.End-1)
+		report.Short = known && report.End < highWatermark
 	}
-	return r
+	return report
 }
 
-func (s *site) lead(h *hosted, p *election.Partition) error {
-	f, slot, settings := s.broker.fleet, s.slot, s.slot.settings()
+func (p *Partition) lastHighWatermark() (offset int64, known bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.highWatermark, p.handover
+}
+
+func (r *Replica) lead(state *election.Partition) error {
+	p, settings := r.Partition, r.Partition.Settings()
 	role := replica.Leadership{
-		Epoch: p.Epoch, Replicas: p.Replicas, ISR: p.ISR, Version: p.Version,
+		Epoch: state.Epoch, Replicas: state.Replicas, ISR: state.ISR, Version: state.Version,
 		MinISR: settings.MinISR, MaxLagTime: settings.MaxLagTime, MaxLagRecords: settings.MaxLagRecords, Sync: settings.Sync,
 	}
-	f.mu.Lock()
-	role.Handover, role.Committed = slot.handover, slot.committed
-	if !role.Handover {
-		role.Committed, role.Handover = slot.heldByAll(h, p)
+	if role.Committed, role.Handover = p.lastHighWatermark(); !role.Handover {
+		role.Committed, role.Handover = r.heldByAll(state)
 	}
-	f.mu.Unlock()
-	err := s.watched(func() error {
-		if err := h.takeStart(p); err != nil {
+	err := r.folder.withTimeout(func() error {
+		if err := r.applyStart(state); err != nil {
 			return err
 		}
-		return h.Lead(role)
+		return r.Lead(role)
 	})
-	s.setTrouble(ignoreFenced(err))
-
-	f.mu.Lock()
-	if err == nil && h.Status().Leading {
-		slot.serving.Store(h)
+	r.folder.setFailure(ignoreFenced(err))
+	p.mu.Lock()
+	if err == nil && r.Status().Leading {
+		p.leader.Store(r)
 	}
-	f.mu.Unlock()
-	slot.Wake()
+	p.mu.Unlock()
+	p.wake()
 	return ignoreFenced(err)
 }
 
 // heldByAll works out the high watermark after a restart, without waiting for followers that may be unable to write.
 // Every member and eligible replica has all that was committed, and what enough replicas all have may be committed.
-func (s *Slot) heldByAll(leader *hosted, p *election.Partition) (offset int64, known bool) {
-	pool, history := slices.Concat(p.ISR, p.Eligible), leader.Log().Epochs()
+func (r *Replica) heldByAll(state *election.Partition) (offset int64, known bool) {
+	brokers, history := slices.Concat(state.ISR, state.Eligible), r.Log().Epochs()
 	offset = math.MaxInt64
-	for _, b := range pool {
-		var h *hosted
-		if site := s.siteOn(b); site != nil {
-			h = site.hosted.Load()
-		}
-		if h == nil || h.slot != s || h.condition() != election.Healthy {
+	for _, id := range brokers {
+		other := r.Partition.Replica(id)
+		if other == nil || other.condition() != election.Healthy {
 			return 0, false
 		}
-		first, _ := h.Log().Offsets()
-		offset = min(offset, max(first, lineage.Shared(h.Log().Epochs(), h.Log().Synced(), history)))
+		first, _ := other.Log().Offsets()
+		offset = min(offset, max(first, lineage.Shared(other.Log().Epochs(), other.Log().Synced(), history)))
 	}
-	return offset, len(pool) >= s.settings().MinISR
+	return offset, len(brokers) >= r.Partition.Settings().MinISR
 }
 
-func (h *hosted) follow(p *election.Partition, inSync bool) error {
+// applyStart has a new leader drop what was deleted while it was out of the ISR.
+func (r *Replica) applyStart(state *election.Partition) error {
+	first, end := r.Log().Offsets()
+	start := min(state.Start, end)
+	if start <= first || r.condition() != election.Healthy {
+		return nil
+	}
+	r.Log().Commit(start)
+	return r.Log().DeleteBefore(start)
+}
+
+func (r *Replica) follow(state *election.Partition, inSync bool) error {
+	settings := r.Partition.Settings()
 	role := replica.Following{
-		Epoch: p.Epoch, Leader: p.Leader, Source: &link{follower: h.site.broker, slot: h.slot},
-		Incarnation: h.incarnation, LossEpoch: p.LossEpoch, Rebuild: h.rebuilding, Compacted: h.slot.settings().Compact,
+		Epoch: state.Epoch, Leader: state.Leader, Source: &fetcher{follower: r.Broker, partition: r.Partition},
+		Incarnation: r.incarnation, LossEpoch: state.LossEpoch, Rebuild: r.rebuilding, Compacted: settings.Compact,
 	}
 	if !inSync {
-		role.Patience = max(h.slot.settings().MaxLagTime, replica.DefaultMaxLagTime)
+		role.Patience = max(settings.MaxLagTime, replica.DefaultMaxLagTime)
 	}
-	h.site.setTrouble(nil)
-	return h.Follow(role)
+	r.folder.setFailure(nil)
+	return r.Follow(role)
 }
 
-// ignoreFenced is for a role that came too late: the newer one has poked the site already.
+// ignoreFenced is for a role that came too late: the worker has been told of the newer one already.
 func ignoreFenced(err error) error {
 	if errors.Is(err, log.ErrFenced) {
 		return nil

@@ -3,7 +3,6 @@ package broker
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -13,22 +12,22 @@ const catchUpGrace = time.Second
 
 // Settle waits until the brokers have obeyed the metadata of a topic, or with "" of all, and each of its partitions
 // has a leader or is known to be offline.
-func (f *Fleet) Settle(ctx context.Context, topic string) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for !f.Registry.ReadOnly() {
-		if err := f.await(ctx, func() bool { return f.quiet(topic) }); err != nil {
+func (s *Set) Settle(ctx context.Context, topic string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for !s.Registry.ReadOnly() {
+		if err := s.await(ctx, func() bool { return s.Idle(topic) }); err != nil {
 			return err
 		}
-		if !slices.ContainsFunc(f.slots(topic), (*Slot).undecided) {
+		if !slices.ContainsFunc(s.Partitions(topic), (*Partition).awaitsLeader) {
 			return nil
 		}
-		before := f.changes
-		f.mu.Unlock()
-		err := f.Registry.Flush(ctx) // so that a controller that cannot save is an error, not a wait
-		f.mu.Lock()
+		before := s.changes
+		s.mu.Unlock()
+		err := s.Registry.Flush(ctx) // so that a controller that cannot save is an error, not a wait
+		s.mu.Lock()
 		if err == nil {
-			err = f.await(ctx, func() bool { return f.changes != before })
+			err = s.await(ctx, func() bool { return s.changes != before })
 		}
 		if err != nil {
 			return err
@@ -37,86 +36,54 @@ func (f *Fleet) Settle(ctx context.Context, topic string) error {
 	return nil
 }
 
-// Trouble returns why one of a topic's partitions could not be made.
-func (f *Fleet) Trouble(topic string) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, s := range f.slots(topic) {
-		for _, site := range s.sites {
-			if p := s.state.Load(); p.Epoch == 0 && p.Offline && site.trouble != nil {
-				return site.trouble
-			}
-		}
-	}
-	return nil
+// Idle reports whether no responsive broker is at work on a folder of the topic, or with "" of any.
+func (s *Set) Idle(topic string) bool {
+	return !slices.ContainsFunc(s.Running(), func(b *Broker) bool { return b.busy(topic) && b.responsive() })
 }
 
-func (f *Fleet) quiet(topic string) bool {
-	return !slices.ContainsFunc(f.brokers, func(b *broker) bool {
-		return b.answers() && (b.working[strings.ToLower(topic)] > 0 || topic == "" && len(b.working) > 0)
-	})
+// awaitsLeader reports whether the partition has no leader, and one is on its way.
+func (p *Partition) awaitsLeader() bool {
+	chosen := p.folderOn(p.State().Leader)
+	return p.Leader() == nil && p.Offline() == nil && (chosen == nil || chosen.broker.session.Registered())
 }
 
-func (s *Slot) undecided() bool {
-	leader := s.siteOn(s.state.Load().Leader)
-	return s.serving.Load() == nil && s.offline() == nil && (leader == nil || leader.broker.session.Registered())
-}
-
-// answers reports whether a broker is worth waiting for.
-func (b *broker) answers() bool { return b != nil && !b.frozen.Load() && b.session.Registered() }
-
-// awaitElections waits for all that follows from a broker's start or stop, if anybody is there to decide it.
-func (f *Fleet) awaitElections(ctx context.Context) error {
-	f.mu.Lock()
-	governed := slices.ContainsFunc(f.brokers, (*broker).answers)
-	f.mu.Unlock()
-	if !governed {
+// awaitElections waits for all that follows from a broker's start or stop, if any broker can be the controller.
+func (s *Set) awaitElections(ctx context.Context) error {
+	if !slices.ContainsFunc(s.Running(), (*Broker).responsive) {
 		return nil
 	}
-	if err := f.Registry.Flush(ctx); err != nil {
+	if err := s.Registry.Flush(ctx); err != nil {
 		return err
 	}
-	return f.Settle(ctx, "")
+	return s.Settle(ctx, "")
 }
 
-func (f *Fleet) awaitCatchUp(ctx context.Context, brokers []int) {
+func (s *Set) awaitCatchUp(ctx context.Context, brokers []int) {
 	ctx, cancel := context.WithTimeout(ctx, catchUpGrace)
 	defer cancel()
-	for _, s := range f.slots("") {
-		f.mu.Lock()
-		err := f.await(ctx, func() bool {
-			p := s.state.Load()
-			return s.serving.Load() == nil || f.quiet(s.key.Topic) && !slices.ContainsFunc(brokers, func(b int) bool {
-				return slices.Contains(p.Replicas, b) && !slices.Contains(p.ISR, b)
+	for _, p := range s.Partitions("") {
+		err := s.Await(ctx, func() bool {
+			state := p.State()
+			return p.Leader() == nil || s.Idle(p.Key.Topic) && !slices.ContainsFunc(brokers, func(id int) bool {
+				return slices.Contains(state.Replicas, id) && !slices.Contains(state.ISR, id)
 			})
 		})
-		f.mu.Unlock()
 		if err != nil {
 			return
 		}
-		s.awaitRecoveredTail(ctx)
+		p.awaitRecoveredTail(ctx)
 	}
 }
 
 // awaitRecoveredTail waits until a new leader has committed all that it began with. Otherwise a write that a crash
 // left unanswered would be missing just after Open, when its writer looks for it, and appear a moment later.
-func (s *Slot) awaitRecoveredTail(ctx context.Context) {
-	woken := make(chan struct{}, 1)
-	defer s.Watch(offerTo(woken))()
-	for h := s.serving.Load(); h != nil && ctx.Err() == nil; h = s.serving.Load() {
-		status, history := h.Status(), h.Epochs()
-		if !status.Enough || len(history) == 0 || status.HighWatermark >= history[len(history)-1].Start {
-			return
+func (p *Partition) awaitRecoveredTail(ctx context.Context) {
+	_ = p.watchers.Await(ctx, func() bool { // the start goes on without it
+		r := p.Leader()
+		if r == nil {
+			return true
 		}
-		select {
-		case <-woken:
-		case <-ctx.Done():
-		}
-	}
-}
-
-func (f *Fleet) announce() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.broadcast()
+		status, history := r.Status(), r.Epochs()
+		return !status.Enough || len(history) == 0 || status.HighWatermark >= history[len(history)-1].Start
+	})
 }

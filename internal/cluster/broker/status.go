@@ -1,10 +1,13 @@
 package broker
 
 import (
+	"errors"
+	"fmt"
 	"math"
 	"slices"
 
 	"github.com/partlog/partlog/internal/cluster/election"
+	"github.com/partlog/partlog/replica"
 )
 
 // Status is a partition's state.
@@ -17,42 +20,95 @@ type Status struct {
 	Bytes                int64
 }
 
-func newStatus(p *election.Partition) Status {
+// NewStatus returns the part of a Status that the metadata has.
+func NewStatus(p *election.Partition) Status {
 	return Status{Leader: p.Leader, Epoch: p.Epoch, Replicas: slices.Clone(p.Replicas), ISR: slices.Clone(p.ISR), Ends: map[int]int64{}}
 }
 
 // Status never waits. For a replica or a leader that is away, it gives what was last known.
-func (s *Slot) Status() (Status, error) {
-	f := s.topic.fleet
-	if f.Registry.ReadOnly() {
-		return s.observedStatus()
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if err := s.topic.Err(); err != nil {
-		return Status{}, err
-	}
-	p := s.state.Load()
-	status := newStatus(p)
-	status.First, status.HighWatermark = s.first, s.committed
-	if s.siteOn(p.Leader) == nil {
+func (p *Partition) Status() Status {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	state := p.State()
+	status := NewStatus(state)
+	status.First, status.HighWatermark = p.first, p.highWatermark
+	if p.folderOn(state.Leader) == nil {
 		status.Leader = election.NoLeader
 	}
-	if h := s.serving.Load(); h != nil {
-		leader := h.Status()
+	if r := p.Leader(); r != nil {
+		leader := r.Status()
 		status.First, status.HighWatermark = leader.First, leader.HighWatermark
 	}
-	for _, id := range p.Replicas {
-		status.Ends[id] = s.ends[id]
-		if site := s.siteOn(id); site != nil {
-			if h := site.hosted.Load(); h != nil && h.slot == s {
-				_, status.Ends[id] = h.Log().Offsets()
-				status.Bytes += h.Log().Bytes()
-			}
+	for _, id := range state.Replicas {
+		status.Ends[id] = p.ends[id]
+		if r := p.Replica(id); r != nil {
+			_, status.Ends[id] = r.Log().Offsets()
+			status.Bytes += r.Log().Bytes()
 		}
 	}
 	if status.HighWatermark == math.MaxInt64 {
-		status.HighWatermark = status.Ends[p.ISR[0]]
+		status.HighWatermark = status.Ends[state.ISR[0]]
 	}
-	return status, nil
+	return status
+}
+
+// ForClients returns the replica that clients should call, as partition.Config's Leader does.
+func (p *Partition) ForClients() (*replica.Replica, error) {
+	r := p.Leader()
+	if r == nil {
+		return nil, p.Offline()
+	}
+	if r.Broker.stalledFor(p.Settings().MaxLagTime) {
+		return nil, nil
+	}
+	// Clients meet a sick leader's errors only once the controller has seen it, and found nobody to take over.
+	if c := r.condition(); c != election.Healthy && c != p.State().Judged[r.Broker.ID].Condition {
+		return nil, nil
+	}
+	return r.Replica, nil
+}
+
+// Failure returns why the replica on a broker cannot serve, or nil. running is false if the broker is down.
+func (p *Partition) Failure(broker int) (running bool, err error) {
+	f := p.folderOn(broker)
+	if f == nil {
+		return false, nil
+	}
+	if failure := f.failure.Load(); failure != nil {
+		err = *failure
+	}
+	return true, err
+}
+
+// Offline says why no leader is on its way, or nil if one is.
+func (p *Partition) Offline() error {
+	state := p.State()
+	if _, err := p.Failure(state.Leader); err != nil && len(state.ISR) == 1 {
+		return err
+	}
+	if !state.Offline && len(p.set.Running()) > 0 {
+		return nil
+	}
+	var failures error
+	for _, id := range state.ISR {
+		_, err := p.Failure(id)
+		failures = errors.Join(failures, err)
+	}
+	if failures != nil {
+		return failures
+	}
+	return fmt.Errorf("%s is offline: %w: it waits for brokers %v", p, replica.ErrNotEnoughReplicas, slices.Concat(state.ISR, state.Eligible))
+}
+
+// CreationFailure returns why one of a new topic's partitions could not be made, or nil.
+func (s *Set) CreationFailure(topic string) error {
+	for _, p := range s.Topics()[topic] {
+		state := p.State()
+		for _, id := range state.Replicas {
+			if _, err := p.Failure(id); err != nil && state.Epoch == 0 && state.Offline {
+				return err
+			}
+		}
+	}
+	return nil
 }

@@ -201,7 +201,7 @@ func TestIdleClusterCostsNoGoroutineAndNoDiskCall(t *testing.T) {
 		r.Set("a=1", "b=1", "a")
 		synctest.Wait()
 		stacks := make([]byte, 1<<20)
-		require.NotContains(t, string(stacks[:runtime.Stack(stacks, true)]), ".tend(")
+		require.NotContains(t, string(stacks[:runtime.Stack(stacks, true)]), "cleanup.(*task).work(")
 		r.Idle(2 * clustertest.AWeek)
 		require.Empty(t, clustertest.ValuesOf(t, r.Topic))
 		calls := r.CountCalls()

@@ -62,7 +62,7 @@ func (p *Partition) review(w World) {
 
 // elect compares the logs of replicas that have all been stopped or fenced.
 func (p *Partition) elect(w World) {
-	pool := filter(p.Replicas, func(b int) bool { return slices.Contains(p.ISR, b) || slices.Contains(p.Eligible, b) })
+	pool := filter(p.Replicas, p.ReliesOn)
 	present := filter(pool, func(b int) bool { return w.Member(b).Presence == Live })
 	if slices.ContainsFunc(present, func(b int) bool { m := w.Member(b); return m.Condition == Unknown || m.AsOf != p.Epoch }) {
 		return

@@ -1,5 +1,3 @@
-// Package election holds the controller's rules for who leads a partition and who is in sync, as pure functions of
-// the stored state and of what the brokers report.
 package election
 
 import (
@@ -24,7 +22,7 @@ type Partition struct {
 	Start int64 `json:"start,omitempty"`
 	// Target is what Replicas will be once a move is done.
 	Target []int `json:"target,omitempty"`
-	// Since is the Version at which a move added a replica. It tells its folder from one left by an earlier stay.
+	// Since is the Version at which a move added a replica. It tells its folder from one left by an earlier assignment.
 	Since map[int]int32 `json:"since,omitempty"`
 	// LossEpoch is the latest epoch whose leader may have lacked committed records.
 	LossEpoch int32 `json:"lossEpoch,omitempty"`
@@ -50,7 +48,7 @@ const (
 
 func (c Condition) readable() bool { return c == Healthy || c == Damaged || c == Stopped }
 
-// An Opening is one life of a replica. A new incarnation may have lost records.
+// An Opening is a replica from one open of its log to the next. A new incarnation may have lost records.
 type Opening struct {
 	Incarnation int64
 	Condition   Condition
@@ -59,7 +57,7 @@ type Opening struct {
 // A Report is what a broker says of one replica.
 type Report struct {
 	Opening
-	Since   int32 // the stay that it is about: see Partition.Since
+	Since   int32 // the assignment that it is about: see Partition.Since
 	Unclean bool  // it did not close cleanly, and has not been in sync since
 
 	// A leaderless partition's replicas say where their logs end, as of the epoch that fenced them.
@@ -91,6 +89,11 @@ type World struct {
 	Leads  func(broker int) int // how many partitions it leads
 	MinISR int
 	Lazy   bool // committed records may not have been synced
+}
+
+// ReliesOn reports whether a broker's replica is taken to hold all that is committed.
+func (p *Partition) ReliesOn(broker int) bool {
+	return slices.Contains(p.ISR, broker) || slices.Contains(p.Eligible, broker)
 }
 
 // SameStored reports whether two states would be saved alike.

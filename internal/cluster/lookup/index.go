@@ -11,6 +11,7 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/record"
@@ -21,8 +22,8 @@ type Index struct {
 	pool      *Pool
 	partition *partition.Partition
 	topic     int64
-	used      atomic.Int64  // the pool's clock at its last Find
-	turn      chan struct{} // guards the rest
+	used      atomic.Int64 // the pool's clock at its last Find
+	lock      wake.Lock    // guards the rest
 
 	// For each hash among the keys of the offsets from low to high, the newest offset. An entry below low means nothing.
 	offsets map[uint64]int64
@@ -81,16 +82,10 @@ func lost(err error) bool {
 }
 
 func (x *Index) probe(ctx context.Context, hash uint64) (probe, error) {
-	select {
-	case x.turn <- struct{}{}:
-	default:
-		select {
-		case x.turn <- struct{}{}:
-		case <-ctx.Done():
-			return probe{}, ctx.Err()
-		}
+	if err := x.lock.LockContext(ctx); err != nil {
+		return probe{}, err
 	}
-	defer func() { <-x.turn }()
+	defer x.lock.Unlock()
 	first, err := x.update(ctx)
 	p := probe{offset: -1, first: first, low: x.low, high: x.high}
 	if offset, ok := x.offsets[hash]; ok && offset >= max(first, x.low) {

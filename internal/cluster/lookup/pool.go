@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/partition"
 )
 
@@ -35,18 +36,16 @@ func NewPool(keys int) *Pool {
 
 // Index returns an empty index of a partition.
 func (p *Pool) Index(of *partition.Partition) *Index {
-	return &Index{pool: p, partition: of, topic: of.Config().TopicID, turn: make(chan struct{}, 1)}
+	return &Index{pool: p, partition: of, topic: of.Config().TopicID, lock: wake.NewLock()}
 }
 
 // Release frees an index's memory, unless it is in use: then that goes when another topic needs it.
 func (x *Index) Release() { x.ifIdle(func() { x.pool.drop(x) }) }
 
 func (x *Index) ifIdle(f func()) {
-	select {
-	case x.turn <- struct{}{}:
+	if x.lock.TryLock() {
+		defer x.lock.Unlock()
 		f()
-		<-x.turn
-	default:
 	}
 }
 
@@ -58,7 +57,7 @@ func (p *Pool) add(x *Index) {
 	p.indexes[x] = struct{}{}
 }
 
-// drop needs the index's turn.
+// drop needs the index's lock.
 func (p *Pool) drop(x *Index) {
 	p.keys.Add(-int64(len(x.offsets)))
 	x.offsets = nil
@@ -91,7 +90,7 @@ func (p *Pool) evictOthers(x *Index) {
 	}
 }
 
-// shrink has x's turn. It forgets other topics, or else the oldest third of each index of x's.
+// shrink has x's lock. It forgets other topics, or else the oldest third of each index of x's.
 func (p *Pool) shrink(x *Index) {
 	if p.evictOthers(x); !p.overfull() {
 		return

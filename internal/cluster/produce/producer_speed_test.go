@@ -36,7 +36,7 @@ func TestSendAllocatesNothingPerRecord(t *testing.T) {
 
 func producerGoroutines() int {
 	stacks := make([]byte, 4<<20)
-	return bytes.Count(stacks[:runtime.Stack(stacks, true)], []byte("sender.(*crew).work("))
+	return bytes.Count(stacks[:runtime.Stack(stacks, true)], []byte("produce.(*workerPool).work("))
 }
 
 func TestFullProducerHoldsNoMoreThanItsBufferAndAnIdleOneNothing(t *testing.T) {

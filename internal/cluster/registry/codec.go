@@ -82,8 +82,8 @@ func (v *View) adopt(t *Topic) error {
 			return fmt.Errorf("%s-%d has impossible replicas", t.Name, n)
 		}
 	}
-	t.Router, _ = partition.Parse(s.Partitioner) // a custom one has to be given again
-	v.Topics[t.Name] = t
+	t.Partitioner, _ = partition.Parse(s.Partitioner) // a custom one has to be given again
+	t.Internal, v.Topics[t.Name] = IsInternal(t.Name), t
 	return nil
 }
 

@@ -21,7 +21,7 @@ func TestStoredStateRoundTrips(t *testing.T) {
 	state := sidefile.Encode(stateKind, []byte(storedState))
 	v, err := decode(state)
 	require.NoError(t, err)
-	require.Equal(t, "ring(8)", v.Topics["t"].Router.Name())
+	require.Equal(t, "ring(8)", v.Topics["t"].Partitioner.Name())
 	again, err := encode(v)
 	require.NoError(t, err)
 	require.Equal(t, string(state), string(again))

@@ -6,15 +6,20 @@ import (
 	"io/fs"
 	"reflect"
 
+	"github.com/partlog/partlog/internal/storage/datadir"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
 )
 
-// Reload has a read-only registry catch up with the writer's state.
-func (r *Registry) Reload(ctx context.Context) error {
+// Refresh has a read-only registry catch up with the writer's state. Any other is up to date.
+func (r *Registry) Refresh() error {
+	if !r.cfg.ReadOnly {
+		return nil
+	}
+	ctx := context.Background()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for r.governing && r.closed() == nil {
+	for r.deciding && r.closed() == nil {
 		if err := r.changed.Wait(ctx, &r.mu); err != nil {
 			return err
 		}
@@ -22,11 +27,11 @@ func (r *Registry) Reload(ctx context.Context) error {
 	if err := r.closed(); err != nil {
 		return err
 	}
-	r.governing = true
+	r.deciding = true
 	r.mu.Unlock()
 	err := r.reload(ctx)
 	r.mu.Lock()
-	r.governing = false
+	r.deciding = false
 	r.changed.Broadcast()
 	return err
 }
@@ -52,7 +57,7 @@ type Fault struct {
 // DamagedCopies checks the default store's files.
 func (r *Registry) DamagedCopies() (faults []Fault, err error) {
 	f, ok := r.store.(*files)
-	for i := 0; ok && i < len(FileNames); i++ {
+	for i := 0; ok && i < len(datadir.MetadataFiles); i++ {
 		if err := f.check(i); errors.Is(err, record.ErrCorrupt) {
 			faults = append(faults, Fault{f.path(i), err})
 		} else if errors.Is(err, fs.ErrNotExist) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/partlog/partlog/internal/cluster/election"
+	"github.com/partlog/partlog/internal/topicpart"
 )
 
 // An Edit is the next View in the making. Tasks read it and change it through its methods, after all their checks.
@@ -52,7 +53,7 @@ func (e *Edit) World(t *Topic, n int) election.World {
 		if s == nil {
 			return election.Member{}
 		}
-		m := election.Member{Presence: election.Frozen, Report: s.reports[Key{t.Name, t.ID, n}]}
+		m := election.Member{Presence: election.Frozen, Report: s.reports[topicpart.Key{Topic: t.Name, TopicID: t.ID, Partition: n}]}
 		if m.Since != t.Partitions[n].Since[broker] { // its broker has yet to remove it, so it must not be relied on again
 			m.Report = election.Report{}
 		}
@@ -64,8 +65,9 @@ func (e *Edit) World(t *Topic, n int) election.World {
 	return election.World{Member: member, Leads: e.Leads, MinISR: t.Settings.MinISR, Lazy: t.EverLazy}
 }
 
-func (e *Edit) find(k Key) *Topic {
-	if t := e.Topics[k.Topic]; t != nil && t.ID == k.TopicID && k.Number < len(t.Partitions) {
+// Find returns a partition's topic, or nil if that has been deleted.
+func (e *Edit) Find(k topicpart.Key) *Topic {
+	if t := e.Topics[k.Topic]; t != nil && t.ID == k.TopicID && k.Partition < len(t.Partitions) {
 		return t
 	}
 	return nil
@@ -102,7 +104,7 @@ func (e *Edit) Alter(name string, change func(*Topic)) {
 	t.Revision++
 	t.encoded, e.unsaved, e.leads = nil, true, nil
 	for n := range t.Partitions {
-		e.registry.unsettled[Key{name, t.ID, n}] = struct{}{}
+		e.registry.unsettled[topicpart.Key{Topic: name, TopicID: t.ID, Partition: n}] = struct{}{}
 	}
 }
 
@@ -116,7 +118,7 @@ func (e *Edit) Delete(name string) {
 // SetPartition replaces one partition's state.
 func (e *Edit) SetPartition(name string, n int, p election.Partition) {
 	e.replace(name, n, p)
-	e.registry.unsettled[Key{name, e.Topics[name].ID, n}] = struct{}{}
+	e.registry.unsettled[topicpart.Key{Topic: name, TopicID: e.Topics[name].ID, Partition: n}] = struct{}{}
 }
 
 func (e *Edit) replace(name string, n int, p election.Partition) {

@@ -8,13 +8,11 @@ import (
 	"io/fs"
 	"path/filepath"
 
+	"github.com/partlog/partlog/internal/storage/datadir"
 	"github.com/partlog/partlog/internal/storage/sidefile"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
 )
-
-// FileNames are those of the default store's two copies.
-var FileNames = [2]string{"metadata.0", "metadata.1"}
 
 const (
 	copyKind     = "REGC"
@@ -32,7 +30,7 @@ type files struct {
 	worse    int // the copy that is older or damaged, and so is overwritten first
 }
 
-func (f *files) path(i int) string { return filepath.Join(f.dir, FileNames[i]) }
+func (f *files) path(i int) string { return filepath.Join(f.dir, datadir.MetadataFiles[i]) }
 
 // Load tries again if both copies are bad, since a reader beside a writer may catch each in turn half written.
 func (f *files) Load(context.Context) (newest []byte, err error) {
@@ -56,7 +54,7 @@ func (f *files) check(i int) (err error) {
 
 // unchanged reports whether both copies begin with the sequence number that was loaded.
 func (f *files) unchanged() bool {
-	for i := range FileNames {
+	for i := range datadir.MetadataFiles {
 		file, err := f.fs.Open(f.path(i), vfs.ReadOnly)
 		if err != nil {
 			return false
@@ -73,7 +71,7 @@ func (f *files) unchanged() bool {
 func (f *files) load() (newest []byte, err error) {
 	var damage error
 	f.sequence = 0
-	for i := range FileNames {
+	for i := range datadir.MetadataFiles {
 		sequence, state, err := f.read(i)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
@@ -108,7 +106,7 @@ func (f *files) read(i int) (sequence uint64, state []byte, err error) {
 func (f *files) Save(_ context.Context, state []byte) error {
 	f.sequence++
 	data := sidefile.Encode(copyKind, append(binary.BigEndian.AppendUint64(nil, f.sequence), state...))
-	for range FileNames {
+	for range datadir.MetadataFiles {
 		if err := f.write(f.path(f.worse), data); err != nil {
 			return err
 		}

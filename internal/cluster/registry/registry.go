@@ -1,4 +1,4 @@
-// Package registry plays ZooKeeper's part: it knows which brokers are live and which holds the controller's seat,
+// Package registry plays ZooKeeper's part: it knows which brokers are live and which is the active controller,
 // keeps the metadata durable, and tells its watchers of each change. Nothing takes effect before it is saved.
 package registry
 
@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/partlog/partlog/internal/cluster/election"
+	"github.com/partlog/partlog/internal/hidden"
+	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
@@ -27,29 +29,16 @@ type Store interface {
 	Save(ctx context.Context, state []byte) error
 }
 
-// A Link ties a controller to the registry of the cluster that it serves. The controller embeds one, and since it
-// has no exported method, adds nothing to its API.
-type Link struct {
-	store  Store
-	taken  atomic.Bool
-	serves atomic.Pointer[Registry]
+// A Controller is what lies behind a controller.Controller.
+type Controller struct {
+	Store Store // nil: two files in the cluster's folder
+	// CreateStaged creates a topic with the default settings, which users cannot see until EndStaging.
+	CreateStaged func(ctx context.Context, r *Registry, name string, partitions int) error
+	Serves       atomic.Pointer[Registry]
 }
 
-// Linked is whatever embeds a Link.
-type Linked interface{ link() *Link }
-
-func (l *Link) link() *Link { return l }
-
-// UseStore replaces the default store, unless s is nil.
-func UseStore(l Linked, s Store) { l.link().store = s }
-
-// Of returns the registry that a controller serves.
-func Of(l Linked) (*Registry, error) {
-	if r := l.link().serves.Load(); r != nil {
-		return r, nil
-	}
-	return nil, fmt.Errorf("the controller serves no cluster: %w", record.ErrClosed)
-}
+// ErrReadOnly refuses a change to a read-only cluster.
+var ErrReadOnly = fmt.Errorf("%w: the cluster is open read-only", record.ErrInvalid)
 
 // Config describes the cluster to Open.
 type Config struct {
@@ -63,24 +52,25 @@ type Config struct {
 
 // A Registry is safe for concurrent use.
 type Registry struct {
-	cfg      Config
-	link     *Link
-	store    Store
-	ctx      context.Context
-	cancel   context.CancelFunc
-	view     atomic.Pointer[View]
-	watchers wake.Watchers
-	budget   atomic.Pointer[Budget]
+	cfg        Config
+	controller *Controller
+	attachment *hidden.Attachment
+	store      Store
+	ctx        context.Context
+	cancel     context.CancelFunc
+	view       atomic.Pointer[View]
+	watchers   wake.Watchers
+	budget     atomic.Pointer[Budget]
 
 	mu          sync.Mutex
 	sessions    []*Session // by broker; nil while it is down
-	seat        *Session
-	seatEpoch   int
+	active      *Session   // the controller
+	activeEpoch int
 	onLiveness  func()
 	tasks       []*task
-	unsettled   map[Key]struct{}
+	unsettled   map[topicpart.Key]struct{}
 	allChanged  bool // a broker came or went, so every partition is unsettled
-	governing   bool
+	deciding    bool
 	failedSaves int // in a row; the store may hold any of them
 	watchdog    *time.Timer
 	retry       *time.Timer
@@ -88,12 +78,13 @@ type Registry struct {
 }
 
 // Open loads the state, and saves it at once: what a killed run left may be only in the cache.
-func Open(ctx context.Context, controller Linked, c Config) (*Registry, error) {
-	link := controller.link()
-	if !link.taken.CompareAndSwap(false, true) {
-		return nil, fmt.Errorf("%w: the Controller already serves a cluster", record.ErrInvalid)
+func Open(ctx context.Context, controller *hidden.Part[Controller], c Config) (*Registry, error) {
+	attachment, err := controller.Attach(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("the Controller: %w", err)
 	}
-	r := &Registry{cfg: c, link: link, store: link.store, unsettled: map[Key]struct{}{}}
+	r := &Registry{cfg: c, controller: &controller.Config, attachment: attachment, store: controller.Config.Store}
+	r.unsettled = map[topicpart.Key]struct{}{}
 	if r.store == nil {
 		r.store = &files{fs: c.FS, dir: c.Dir}
 	}
@@ -108,13 +99,13 @@ func Open(ctx context.Context, controller Linked, c Config) (*Registry, error) {
 		err = r.restart(ctx, v)
 	}
 	if err != nil {
-		link.taken.Store(false)
+		attachment.Detach()
 		return nil, err
 	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.sessions = make([]*Session, v.Brokers)
 	r.view.Store(v)
-	link.serves.Store(r)
+	r.controller.Serves.Store(r)
 	return r, nil
 }
 
@@ -158,6 +149,9 @@ func (r *Registry) save(ctx context.Context, v *View) error {
 	return nil
 }
 
+// ReadOnly reports whether every change is refused.
+func (r *Registry) ReadOnly() bool { return r.cfg.ReadOnly }
+
 // View returns the metadata in force.
 func (r *Registry) View() *View { return r.view.Load() }
 
@@ -191,22 +185,22 @@ func (r *Registry) Close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.cancel()
-	r.seat = nil
+	r.active = nil
 	stop(&r.watchdog)
 	stop(&r.retry)
 	r.failTasks(r.closed())
 	r.changed.Broadcast()
 
 	patience := context.Background()
-	if r.link.store != nil {
+	if r.controller.Store != nil {
 		var cancel context.CancelFunc
 		patience, cancel = context.WithTimeout(patience, storeGrace)
 		defer cancel()
 	}
-	for r.governing && r.changed.Wait(patience, &r.mu) == nil {
+	for r.deciding && r.changed.Wait(patience, &r.mu) == nil {
 	}
-	if r.link.serves.CompareAndSwap(r, nil) {
-		r.link.taken.Store(false)
+	if r.controller.Serves.CompareAndSwap(r, nil) {
+		r.attachment.Detach()
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/partlog/partlog/internal/cluster/election"
+	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/replica"
 )
@@ -13,49 +14,42 @@ import (
 // TaskTimeout is how long a broker may leave the controller's work undone before it loses its registration.
 const TaskTimeout = 10 * time.Second
 
-// A Key names a partition for ever.
-type Key struct {
-	Topic   string
-	TopicID int64
-	Number  int
-}
-
-// A Session is one life of a broker, from its start to its death.
+// A Session is a broker's registration, from its start to its stop.
 type Session struct {
 	registry *Registry
 	broker   int
-	pause    func()
+	ready    func()
 
 	// The registry's lock guards these.
-	reports  map[Key]election.Report
+	reports  map[topicpart.Key]election.Report
 	suspends int
 	leaving  bool
-	called   bool // a goroutine is on its way to govern
+	called   bool // a goroutine is on its way to take the controller's turn
 	overdue  bool // and was too slow
 }
 
-// Join registers brokers together, so that no election sees only some. Each one's pause returns once it is not frozen.
+// Join registers brokers together, so that no election sees only some. Each one's ready returns once it can work.
 // changed is called, under no lock, whenever a broker gains or loses its registration.
-func (r *Registry) Join(brokers []int, pauses []func(), changed func()) []*Session {
+func (r *Registry) Join(brokers []int, ready []func(), changed func()) []*Session {
 	var joined []*Session
 	r.changeLiveness(func() {
 		r.onLiveness = changed
 		for i, b := range brokers {
-			r.sessions[b] = &Session{registry: r, broker: b, pause: pauses[i], reports: map[Key]election.Report{}}
+			r.sessions[b] = &Session{registry: r, broker: b, ready: ready[i], reports: map[topicpart.Key]election.Report{}}
 			joined = append(joined, r.sessions[b])
 		}
 	})
 	return joined
 }
 
-// Seat returns the broker that is the controller, or -1.
-func (r *Registry) Seat() int {
+// ControllerID returns the broker that is the controller, or -1.
+func (r *Registry) ControllerID() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.seat == nil {
+	if r.active == nil {
 		return -1
 	}
-	return r.seat.broker
+	return r.active.broker
 }
 
 // Registered reports whether the broker is live to the controller.
@@ -69,29 +63,29 @@ func (s *Session) registered() bool {
 	return s != nil && s.registry.sessions[s.broker] == s && s.suspends == 0 && !s.overdue
 }
 
-// changeLiveness moves the seat if its holder is gone, and has every partition looked at.
+// changeLiveness makes another broker the active controller if that one is gone, and has every partition looked at.
 func (r *Registry) changeLiveness(change func()) {
 	r.mu.Lock()
 	change()
-	before := r.seat
-	if !r.seat.registered() && r.closed() == nil {
-		r.seat = nil
+	before := r.active
+	if !r.active.registered() && r.closed() == nil {
+		r.active = nil
 		stop(&r.watchdog)
 		for _, s := range r.sessions {
-			if r.seat == nil && s.registered() {
-				r.seat = s
-				r.seatEpoch++
+			if r.active == nil && s.registered() {
+				r.active = s
+				r.activeEpoch++
 			}
 		}
 	}
 	r.failTasks(r.nobodyRuns())
 	r.allChanged = true
-	r.callGovernor()
-	seat, epoch, changed := r.seat, r.seatEpoch, r.onLiveness
+	r.callController()
+	active, epoch, changed := r.active, r.activeEpoch, r.onLiveness
 	r.mu.Unlock()
 	changed()
-	if seat != before && seat != nil {
-		r.cfg.Logger.Info("controller elected", "broker", seat.broker, "epoch", epoch)
+	if active != before && active != nil {
+		r.cfg.Logger.Info("controller elected", "broker", active.broker, "epoch", epoch)
 	}
 }
 
@@ -110,7 +104,7 @@ func (s *Session) Suspend() { s.registry.changeLiveness(func() { s.suspends++ })
 // Resume undoes one Suspend.
 func (s *Session) Resume() { s.registry.changeLiveness(func() { s.suspends-- }) }
 
-// Drain hands over each leadership that another replica can take. The broker keeps the seat, since it may be the last.
+// Drain hands over each leadership that another replica can take. The broker may remain the controller, since it may be the last.
 func (s *Session) Drain(ctx context.Context) error {
 	s.registry.changeLiveness(func() { s.leaving = true })
 	err := s.registry.Flush(ctx)
@@ -130,7 +124,7 @@ func (s *Session) Leave() {
 }
 
 // Report says how a replica is. The zero Report withdraws what was said.
-func (s *Session) Report(k Key, report election.Report) {
+func (s *Session) Report(k topicpart.Key, report election.Report) {
 	r := s.registry
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -141,19 +135,19 @@ func (s *Session) Report(k Key, report election.Report) {
 		delete(s.reports, k)
 	}
 	r.unsettled[k] = struct{}{}
-	r.callGovernor()
+	r.callController()
 }
 
 // Propose asks for a change of a partition's ISR in this broker's name.
-func (s *Session) Propose(ctx context.Context, k Key, c replica.Proposal) error {
+func (s *Session) Propose(ctx context.Context, k topicpart.Key, c replica.Proposal) error {
 	return s.registry.Submit(ctx, func(e *Edit) error {
-		t := e.find(k)
+		t := e.Find(k)
 		if t == nil || s.registry.sessions[s.broker] != s {
-			return fmt.Errorf("%s-%d: %w: the topic or the broker is gone", k.Topic, k.Number, log.ErrFenced)
+			return fmt.Errorf("%s-%d: %w: the topic or the broker is gone", k.Topic, k.Partition, log.ErrFenced)
 		}
-		p, err := election.Propose(*t.Partitions[k.Number], e.World(t, k.Number), s.broker, c)
+		p, err := election.Propose(*t.Partitions[k.Partition], e.World(t, k.Partition), s.broker, c)
 		if err == nil {
-			e.SetPartition(t.Name, k.Number, p)
+			e.SetPartition(t.Name, k.Partition, p)
 		}
 		return err
 	})

@@ -10,9 +10,6 @@ import (
 	"github.com/partlog/partlog/record"
 )
 
-// OffsetsTopic is the internal topic that holds the groups' commits.
-const OffsetsTopic = "__partlog_offsets"
-
 // A View is the cluster's metadata at one moment. It never changes, and shares what is the same with the view before.
 type View struct {
 	Brokers int
@@ -50,9 +47,10 @@ type Topic struct {
 	GrownFrom    []int                 `json:"grownFrom,omitempty"`    // its earlier numbers of partitions, under which keys went elsewhere
 	Partitions   []*election.Partition `json:"partitions"`
 
-	Router   partition.Partitioner `json:"-"` // nil while a custom one has not been given again
-	Revision int                   `json:"-"` // counts changes of the settings
-	encoded  []byte
+	Internal    bool                  `json:"-"` // it is among InternalTopics
+	Partitioner partition.Partitioner `json:"-"` // nil while a custom one has not been given again
+	Revision    int                   `json:"-"` // counts changes of the settings
+	encoded     []byte
 }
 
 // Topic returns a topic that users can see.
@@ -64,7 +62,7 @@ func (v *View) Topic(name string) (*Topic, error) {
 }
 
 // Visible reports whether users can see the topic.
-func (t *Topic) Visible() bool { return !t.Staged && t.Name != OffsetsTopic }
+func (t *Topic) Visible() bool { return !t.Staged && !t.Internal }
 
 // CheckPartition refuses a number that the topic does not have.
 func (t *Topic) CheckPartition(n int) error {

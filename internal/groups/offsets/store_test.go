@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/cluster/broker"
 	"github.com/partlog/partlog/internal/groups/offsets"
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/partlogtest"
 	"github.com/partlog/partlog/record"
@@ -21,8 +21,8 @@ import (
 // open loads a store from the topic "commits". Topics exist if their id is at least oldest.
 func open(t *testing.T, c *partlogtest.Cluster, oldest int64) (*offsets.Store, map[string][]record.Position, error) {
 	find := func(context.Context) (*partition.Partition, error) {
-		if topic := broker.FleetOf(c.Cluster).AnyTopic("commits"); topic != nil {
-			return topic.State().Slots[0].Partition, nil
+		if topic := (*hidden.Of(c.Cluster)).Topics()["commits"]; topic != nil {
+			return topic.State().Partitions[0].Reader, nil
 		}
 		return nil, nil
 	}

@@ -16,7 +16,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
 )
@@ -26,6 +25,9 @@ const (
 	lockFile   = "lock"
 	version    = 1
 )
+
+// MetadataFiles are the registry's two copies.
+var MetadataFiles = [2]string{"metadata.0", "metadata.1"}
 
 // litter is what operating systems leave in an empty volume or folder.
 var litter = []string{"lost+found", "Thumbs.db", "desktop.ini", "System Volume Information", "$RECYCLE.BIN"}
@@ -99,7 +101,7 @@ func (d *Dir) inspect(disk vfs.FS, dir string) (marked bool, err error) {
 			marked = true
 		case numberAfter("broker-", e.Name) >= 0:
 			d.HasBrokers = true
-		case slices.Contains(registry.FileNames[:], e.Name):
+		case slices.Contains(MetadataFiles[:], e.Name):
 			hasMetadata = true
 		case e.Name != lockFile && e.Name != formatFile+".tmp" && !strings.HasPrefix(e.Name, ".") && !slices.Contains(litter, e.Name):
 			foreign = e.Name

@@ -2,7 +2,7 @@
 //
 // Each broker's folder holds a file of zeros. A vital write that finds the disk full removes one and is tried again.
 // From then on that broker's other writes are refused, until the file can be made again. Vital are the cluster's
-// metadata, the groups' commits, each log's state file, and the recovery of a replica.
+// metadata, the internal topics, each log's state file, and the recovery of a replica.
 package headroom
 
 import (
@@ -15,8 +15,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/internal/storage/logdir"
+	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/vfs"
 )
 
@@ -25,11 +25,12 @@ const fileName = "headroom"
 // An FS is a cluster's disk. It goes under the bounds on descriptors and bytes, which do not see its own files.
 type FS struct {
 	vfs.FS
-	dir    string
-	logger *slog.Logger
-	bytes  int64
-	turn   chan struct{} // to make or remove a file, and use the room before another takes it
-	spent  atomic.Int32  // counts the reserves that are
+	dir      string
+	logger   *slog.Logger
+	bytes    int64
+	internal func(topic string) bool
+	room     wake.Lock    // held to make or remove a file, and use the room before another takes it
+	spent    atomic.Int32 // how many reserves are
 
 	mu         sync.Mutex
 	reserves   map[string]*reserve // by the name of the broker's folder
@@ -42,10 +43,10 @@ type reserve struct {
 	spent atomic.Bool
 }
 
-// New guards the cluster in dir.
-func New(disk vfs.FS, dir string, logger *slog.Logger) *FS {
+// New guards the cluster in dir. internal tells the internal topics by their names.
+func New(disk vfs.FS, dir string, internal func(topic string) bool, logger *slog.Logger) *FS {
 	return &FS{
-		FS: disk, dir: filepath.Clean(dir), logger: logger, turn: make(chan struct{}, 1),
+		FS: disk, dir: filepath.Clean(dir), logger: logger, internal: internal, room: wake.NewLock(),
 		reserves: map[string]*reserve{}, recovering: map[string]bool{},
 	}
 }
@@ -61,7 +62,8 @@ func (h *FS) Spent() bool { return h.spent.Load() > 0 }
 
 // Make gives a broker's folder its file, unless it has it.
 func (h *FS) Make(brokerDir string) error {
-	defer h.takeTurn()()
+	h.room.Lock()
+	defer h.room.Unlock()
 	return h.make(h.reserve(filepath.Base(brokerDir)))
 }
 
@@ -75,11 +77,6 @@ func (h *FS) Recovering(dir string) (done func()) {
 		defer h.mu.Unlock()
 		delete(h.recovering, dir)
 	}
-}
-
-func (h *FS) takeTurn() (pass func()) {
-	h.turn <- struct{}{}
-	return func() { <-h.turn }
 }
 
 func (h *FS) reserve(broker string) *reserve {
@@ -139,7 +136,8 @@ func (h *FS) admit(r *reserve, path string) error {
 }
 
 func (h *FS) restore(r *reserve, path string) error {
-	defer h.takeTurn()()
+	h.room.Lock()
+	defer h.room.Unlock()
 	if r.spent.Load() && full(h.make(r)) {
 		return fmt.Errorf("%s: %w: the room that is left is kept for commits and recovery", path, vfs.ErrDiskFull)
 	}
@@ -152,7 +150,8 @@ func (h *FS) retry(path string, err error, call func() error) error {
 	if !full(err) || !h.vital(path) {
 		return err
 	}
-	defer h.takeTurn()()
+	h.room.Lock()
+	defer h.room.Unlock()
 	err = call() // another may have made room, or held it for a moment
 	if broker, _ := h.locate(path); broker != "" && full(err) && h.spend(h.reserve(broker)) {
 		err = call()
@@ -195,7 +194,7 @@ func (h *FS) locate(path string) (broker, replica string) {
 func (h *FS) vital(path string) bool {
 	_, replica := h.locate(path)
 	name := filepath.Base(path)
-	if replica == "" || replica == registry.OffsetsTopic+"-0" || name == logdir.StateName {
+	if replica == "" || h.internal(strings.TrimSuffix(replica, "-0")) || name == logdir.StateName {
 		return true
 	}
 	h.mu.Lock()

@@ -1,0 +1,58 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/partlog/partlog/internal/cluster/leader"
+	"github.com/partlog/partlog/log"
+	"github.com/partlog/partlog/partition"
+	"github.com/partlog/partlog/record"
+)
+
+// An Append is one batch on its way to being committed. Start writes it and Await waits for the commit, so one
+// goroutine can have many in flight. Each Start needs its Await.
+type Append struct {
+	partition *Partition
+	cost      int64 // that the budget has admitted
+	refusal   error
+	write     leader.Append
+}
+
+// Append writes a batch once, whatever becomes of the leaders, and returns its first record's location when it is
+// committed. On an error the offset is -1, and the batch may still appear only if the error is ErrUnknownOutcome.
+func (p *Partition) Append(ctx context.Context, b record.Batch, to partition.Target) (record.Location, error) {
+	var a Append
+	a.Start(ctx, p, b, to)
+	return a.Await(ctx)
+}
+
+// Start admits a batch, and writes it to the partition's leader if there is one now. The batch's header is stamped in
+// place, and its memory is in use until Await returns.
+func (a *Append) Start(ctx context.Context, p *Partition, b record.Batch, to partition.Target) {
+	a.partition = p
+	if a.cost, a.refusal = p.admit(ctx, b); a.refusal == nil {
+		a.write.Start(ctx, p.leaders, b, leader.Target(to))
+	}
+}
+
+// AwaitLeader waits for the leader that Start wrote to. It reports false if Await would have to wait for another.
+func (a *Append) AwaitLeader(ctx context.Context) bool {
+	return a.refusal != nil || a.write.AwaitLeader(ctx)
+}
+
+// Await returns what Append does.
+func (a *Append) Await(ctx context.Context) (record.Location, error) {
+	p := a.partition
+	if a.refusal != nil {
+		return p.Key.Unwritten(), a.refusal
+	}
+	at, err := a.write.Await(ctx)
+	if a.cost > 0 {
+		p.Topic.engine.Budget.Settle(a.cost)
+	}
+	if err == nil && p.Replicas.LosesAck() {
+		return p.Key.Unwritten(), fmt.Errorf("%s: %w: the acknowledgement was lost", p, log.ErrUnknownOutcome)
+	}
+	return at, err
+}

@@ -1,0 +1,52 @@
+package engine_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/partlog/partlog"
+	"github.com/partlog/partlog/internal/cluster/engine"
+	"github.com/partlog/partlog/internal/hidden"
+	"github.com/partlog/partlog/partition"
+	"github.com/partlog/partlog/partlogtest"
+	"github.com/partlog/partlog/record"
+)
+
+func TestOneGoroutineHasManyBatchesInFlight(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := partlogtest.New(t, partlog.Options{Brokers: 3})
+		topic, err := c.EnsureTopic(t.Context(), "t", partlog.TopicConfig{})
+		require.NoError(t, err)
+		p := (*hidden.Of(topic)).State().Partitions[0]
+		resume := c.Stall(p.Replicas.State().Replicas[1])
+		began, appends := time.Now(), make([]engine.Append, 5)
+		for i := range appends {
+			var b record.Builder
+			require.NoError(t, b.Add(&record.Record{Value: []byte{byte(i)}}, began, record.MaxBatchBytes))
+			batch, err := b.Finish(record.None, nil)
+			require.NoError(t, err)
+			appends[i].Start(t.Context(), p, batch, partition.Target{})
+		}
+		synctest.Wait()
+		status, err := p.Status()
+		require.NoError(t, err)
+		require.Zero(t, time.Since(began), "Start waited for the stalled follower")
+		require.EqualValues(t, 5, status.Ends[status.Leader])
+		require.Zero(t, status.HighWatermark)
+
+		c.Crash(status.Leader)
+		resume()
+		synctest.Wait() // for it to rejoin the ISR
+		for i := range appends {
+			at, err := appends[i].Await(t.Context())
+			require.NoError(t, err)
+			require.EqualValues(t, i, at.Offset)
+		}
+		_, end, err := p.Reader.Bounds(t.Context())
+		require.NoError(t, err)
+		require.EqualValues(t, 5, end.Offset, "a batch was written twice")
+	})
+}

@@ -1,0 +1,86 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/partlog/partlog/log"
+	"github.com/partlog/partlog/partition"
+	"github.com/partlog/partlog/record"
+)
+
+// Lookup returns a key's newest committed value.
+func (t *Topic) Lookup(ctx context.Context, key []byte) (record.Record, error) {
+	r, found, err := t.newest(ctx, key)
+	if err == nil && found && r.Value != nil {
+		return r, nil
+	}
+	if err == nil {
+		err = fmt.Errorf("topic %q: key %.64q: %w", t.Name, key, log.ErrNotFound)
+	}
+	return record.Record{Location: record.Location{Topic: t.Name, TopicID: t.ID, Offset: -1}}, err
+}
+
+func (t *Topic) newest(ctx context.Context, key []byte) (newest record.Record, found bool, err error) {
+	if err := cmp.Or(t.Err(), t.engine.Registry.Refresh()); err != nil {
+		return newest, false, err
+	}
+	if key == nil {
+		return newest, false, fmt.Errorf("topic %q: %w: a nil key has no value to look up", t.Name, record.ErrInvalid)
+	}
+	state, home := t.State(), -1
+	if state.routesByKey() {
+		if home, err = state.route(key, 0); err == nil {
+			newest, found, err = state.Partitions[home].keys.Find(ctx, key)
+		}
+		if found && err == nil {
+			newest, err = state.latestWhileAway(ctx, key, newest)
+		}
+		if found || err != nil {
+			return newest, found, err
+		}
+	}
+	// It may have been written before partitions were added, or to a partition of the writer's choice.
+	for n, s := range state.Partitions {
+		if n == home {
+			continue
+		}
+		r, ok, err := s.keys.Find(ctx, key)
+		if err != nil {
+			return newest, false, err
+		}
+		// Partitions have no common order. On equal times this is the one in which round robin writes.
+		if ok && (!found || cmp.Or(r.Time.Compare(newest.Time), cmp.Compare(r.Offset, newest.Offset)) >= 0) {
+			newest, found = r, true
+		}
+	}
+	return newest, found, nil
+}
+
+// latestWhileAway is for a key that adding partitions has moved away from its own and back: what it finds at home may
+// then be older than what was written meanwhile.
+func (s *TopicState) latestWhileAway(ctx context.Context, key []byte, newest record.Record) (record.Record, error) {
+	home, wasHome := newest.Partition, false
+	for _, count := range s.GrownFrom {
+		n := s.Partitioner.Route(partition.Route{Key: key, Partitions: count})
+		if wasHome = wasHome || n == home; !wasHome || n == home || n < 0 {
+			continue
+		}
+		if r, found, err := s.Partitions[n].keys.Find(ctx, key); err != nil {
+			return newest, err
+		} else if found && (r.Time.After(newest.Time) || r.Time.Equal(newest.Time) && newest.Partition != home) {
+			newest = r
+		}
+	}
+	return newest, nil
+}
+
+// routesByKey reports whether the partitioner is known to send a key to the same partition every time.
+func (s *TopicState) routesByKey() bool {
+	name := s.Settings.Partitioner
+	kind, _, _ := strings.Cut(name, "(")
+	builtIn := kind == "murmur2" || kind == "ring" || kind == "weighted" || kind == "canary"
+	return s.Partitioner != nil && builtIn && !strings.Contains(name, "roundrobin")
+}

@@ -1,0 +1,184 @@
+// Package readonly reads replicas from their folders, as a process must that does not run their brokers. A Partition
+// opens the folders that it needs, and looks at them again at each call.
+package readonly
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/cluster/election"
+	"github.com/partlog/partlog/internal/storage/datadir"
+	"github.com/partlog/partlog/log"
+	"github.com/partlog/partlog/replica"
+)
+
+// Open opens the replica in a broker's folder. It is [log.ErrNotFound] unless the folder holds this partition.
+func Open(s *broker.Set, p *broker.Partition, id int) (*replica.Replica, error) {
+	dir := p.Dir(id)
+	m, err := datadir.ReadMarker(s.FS, dir)
+	if err == nil && m != nil && m.TopicID != p.Key.TopicID {
+		err = fmt.Errorf("%s: %w: the folder is another topic's", dir, log.ErrNotFound)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return replica.Open(dir, replica.Config{
+		Topic: p.Key.Topic, TopicID: p.Key.TopicID, Partition: p.Key.Partition, Broker: id,
+		Log: log.Config{ReadOnly: true, FS: s.FS, Codecs: s.Codecs},
+	})
+}
+
+// A Partition stands in for a partition's leader in a read-only cluster. It is safe for concurrent use.
+type Partition struct {
+	brokers   *broker.Set
+	partition *broker.Partition
+	ended     func() error // why the topic can no longer be read
+	source    atomic.Pointer[source]
+
+	mu   sync.Mutex
+	open map[int]*replica.Replica // by broker
+}
+
+// A source is the replica that clients read, or why there is none.
+type source struct {
+	replica    *replica.Replica
+	err        error
+	wasDamaged bool // when it was chosen
+}
+
+func (s *source) damaged() bool { return s.replica != nil && s.replica.Log().Health().Damage != nil }
+
+// New returns a partition that has opened nothing yet.
+func New(brokers *broker.Set, p *broker.Partition, ended func() error) *Partition {
+	return &Partition{brokers: brokers, partition: p, ended: ended, open: map[int]*replica.Replica{}}
+}
+
+// replica returns a broker's replica as its folder is now.
+func (p *Partition) replica(id int) (*replica.Replica, error) {
+	p.mu.Lock()
+	r := p.open[id]
+	p.mu.Unlock()
+	if r != nil {
+		if r.Log().Refresh() == nil {
+			return r, nil
+		}
+		p.closeIf(func(_ int, other *replica.Replica) bool { return other == r }) // it may have been moved or rebuilt
+	}
+	r, err := Open(p.brokers, p.partition, id)
+	if err != nil {
+		return nil, err
+	}
+	p.mu.Lock()
+	other, err := p.open[id], p.ended()
+	if other == nil && err == nil {
+		p.open[id] = r
+	}
+	p.mu.Unlock()
+	if other != nil || err != nil {
+		return other, errors.Join(err, r.Close())
+	}
+	return r, nil
+}
+
+func (p *Partition) closeIf(unwanted func(id int, r *replica.Replica) bool) {
+	var gone []*replica.Replica
+	p.mu.Lock()
+	for id, r := range p.open {
+		if unwanted(id, r) {
+			gone = append(gone, r)
+			delete(p.open, id)
+		}
+	}
+	p.mu.Unlock()
+	for _, r := range gone {
+		_ = r.Close() // it has written nothing
+	}
+}
+
+// Close closes the replicas, after the topic has ended.
+func (p *Partition) Close() { p.closeIf(func(int, *replica.Replica) bool { return true }) }
+
+// Refresh looks at the metadata and the folders. If a folder seems bad and the metadata has changed, a move may be the
+// cause, so it looks again.
+func (p *Partition) Refresh() {
+	err := p.brokers.Registry.Refresh()
+	for err == nil {
+		state := p.partition.State()
+		found := p.choose(state)
+		found.wasDamaged = found.damaged()
+		if found.err == nil && !found.wasDamaged || p.brokers.Registry.Refresh() != nil || p.partition.State().Version == state.Version {
+			p.source.Store(&found)
+			return
+		}
+	}
+	p.source.Store(&source{err: err})
+}
+
+// choose takes the leader's folder, or failing that another in-sync one.
+func (p *Partition) choose(state *election.Partition) (found source) {
+	p.closeIf(func(id int, _ *replica.Replica) bool { return !slices.Contains(state.Replicas, id) })
+	if state.Epoch == 0 {
+		return source{err: fmt.Errorf("%s: %w: it has had no leader yet", p.partition, replica.ErrNotEnoughReplicas)}
+	}
+	found.err = fmt.Errorf("%s: %w", p.partition, broker.ErrWiped)
+	for _, id := range slices.Concat([]int{state.Leader}, state.ISR) {
+		if id == election.NoLeader {
+			continue
+		}
+		switch r, err := p.replica(id); {
+		case r != nil && r.Log().Health().Damage == nil:
+			return source{replica: r}
+		case found.replica != nil:
+		case r != nil:
+			found = source{replica: r}
+		case err != nil && !errors.Is(err, log.ErrNotFound):
+			found.err = err
+		}
+	}
+	return found
+}
+
+// Leader returns the replica that clients should read, as partition.Config's Leader does.
+func (p *Partition) Leader() (*replica.Replica, error) {
+	if s := p.source.Load(); s == nil || s.damaged() && !s.wasDamaged { // its files may have been moved away
+		p.Refresh()
+	}
+	if err := p.ended(); err != nil {
+		return nil, err
+	}
+	s := p.source.Load()
+	return s.replica, s.err
+}
+
+// Status takes the least end in the ISR for the high watermark.
+func (p *Partition) Status() (broker.Status, error) {
+	if err := errors.Join(p.brokers.Registry.Refresh(), p.ended()); err != nil {
+		return broker.Status{}, err
+	}
+	state := p.partition.State()
+	status := broker.NewStatus(state)
+	var ends []int64
+	for _, id := range state.Replicas {
+		status.Ends[id] = 0
+		r, err := p.replica(id)
+		if errors.Is(err, log.ErrNotFound) {
+			continue
+		} else if err != nil {
+			return broker.Status{}, err
+		}
+		first, end := r.Log().Offsets()
+		status.Ends[id] = end
+		status.Bytes += r.Log().Bytes()
+		if slices.Contains(state.ISR, id) {
+			status.First, ends = max(status.First, first), append(ends, end)
+		}
+	}
+	if ends != nil {
+		status.HighWatermark = max(status.First, slices.Min(ends))
+	}
+	return status, nil
+}

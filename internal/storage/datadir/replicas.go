@@ -1,0 +1,98 @@
+package datadir
+
+import (
+	"encoding/binary"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"strings"
+
+	"github.com/partlog/partlog/internal/storage/sidefile"
+	"github.com/partlog/partlog/internal/topicpart"
+	"github.com/partlog/partlog/record"
+	"github.com/partlog/partlog/vfs"
+)
+
+// MarkerFile says whose a replica's folder is. It is written after the log is made, and removed after the log is gone.
+const MarkerFile = "replica.id"
+
+const markerKind = "REPL"
+
+// A Marker is the payload of a MarkerFile, in big-endian numbers.
+type Marker struct {
+	TopicID   int64
+	Partition int32
+	Since     int32 // the version of the partition at which a move brought the replica here, or 0
+}
+
+// NewMarker returns a partition's marker.
+func NewMarker(key topicpart.Key, since int32) Marker {
+	return Marker{key.TopicID, int32(key.Partition), since}
+}
+
+// WriteMarker marks a replica's folder.
+func WriteMarker(disk vfs.FS, dir string, m Marker) error {
+	payload, err := binary.Append(nil, binary.BigEndian, m)
+	if err != nil {
+		return err
+	}
+	return sidefile.Write(disk, filepath.Join(dir, MarkerFile), markerKind, payload)
+}
+
+// ReadMarker gives nil for one that is missing or damaged.
+func ReadMarker(disk vfs.FS, dir string) (*Marker, error) {
+	payload, err := sidefile.Read(disk, filepath.Join(dir, MarkerFile), markerKind)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, record.ErrCorrupt) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var m Marker
+	if _, err := binary.Decode(payload, binary.BigEndian, &m); err != nil {
+		return nil, nil // too short is damaged
+	}
+	return &m, nil
+}
+
+// ListReplicas returns the folders in a broker's that are named like replicas.
+func ListReplicas(disk vfs.FS, brokerDir string) ([]string, error) {
+	entries, err := disk.List(brokerDir)
+	var names []string
+	for _, e := range entries {
+		if i := strings.LastIndexByte(e.Name, '-'); e.Dir && i > 0 && i+1 < len(e.Name) && strings.Trim(e.Name[i+1:], "0123456789") == "" {
+			names = append(names, e.Name)
+		}
+	}
+	return names, err
+}
+
+// Measure adds up the lengths of the metadata and of the replicas' files.
+func Measure(disk vfs.FS, dir string, brokers int) (total int64, err error) {
+	note := func(failed error) {
+		if !errors.Is(failed, fs.ErrNotExist) && !errors.Is(failed, fs.ErrPermission) { // gone, or not ours
+			err = errors.Join(err, failed)
+		}
+	}
+	add := func(path ...string) {
+		size, failed := disk.Size(filepath.Join(path...))
+		total += size
+		note(failed)
+	}
+	for _, name := range MetadataFiles {
+		add(dir, name)
+	}
+	for id := range brokers {
+		folders, failed := ListReplicas(disk, Broker(dir, id))
+		note(failed)
+		for _, folder := range folders {
+			files, failed := disk.List(filepath.Join(Broker(dir, id), folder))
+			note(failed)
+			for _, file := range files {
+				if !file.Dir {
+					add(Broker(dir, id), folder, file.Name)
+				}
+			}
+		}
+	}
+	return total, err
+}
