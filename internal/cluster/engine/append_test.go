@@ -18,7 +18,7 @@ import (
 func TestOneGoroutineHasManyBatchesInFlight(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := partlogtest.New(t, partlog.Options{Brokers: 3})
-		topic, err := c.EnsureTopic(t.Context(), "t", partlog.TopicConfig{})
+		topic, err := c.EnsureTopic(t.Context(), "t", partlog.TopicConfig{MinISR: 1})
 		require.NoError(t, err)
 		p := (*hidden.Of(topic)).State().Partitions[0]
 		resume := c.Stall(p.Replicas.State().Replicas[1])
@@ -39,7 +39,6 @@ func TestOneGoroutineHasManyBatchesInFlight(t *testing.T) {
 
 		c.Crash(status.Leader)
 		resume()
-		synctest.Wait() // for it to rejoin the ISR
 		for i := range appends {
 			at, err := appends[i].Await(t.Context())
 			require.NoError(t, err)
