@@ -110,7 +110,7 @@ func Open(dir string, o Options) (*Cluster, error) {
 	})
 	if err == nil {
 		c.engine, err = engine.Open(ctx, engine.Config{
-			Dir: dir, FS: disk, BackupFS: o.FS, Headroom: spare, MaxDiskBytes: o.MaxDiskBytes,
+			Dir: dir, Format: folder.Format, FS: disk, BackupFS: o.FS, Headroom: spare, MaxDiskBytes: o.MaxDiskBytes,
 			Registry: metadata, Replicator: o.Replicator, Logger: o.Logger,
 		})
 	}

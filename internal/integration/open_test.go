@@ -51,8 +51,8 @@ func TestOpenRefusesWhatIsNotItsFolder(t *testing.T) {
 
 func TestNewerFormatIsRefusedUntouched(t *testing.T) {
 	disk := clustertest.ClosedCluster(t)
-	require.NoError(t, vfs.WriteFile(disk, clustertest.MemDir+"/format", []byte("partlog 2\n")))
-	clustertest.RequireRefused(t, disk, partlog.Options{}, errors.ErrUnsupported, "format 2 is newer")
+	require.NoError(t, vfs.WriteFile(disk, clustertest.MemDir+"/format", []byte("partlog 3\n")))
+	clustertest.RequireRefused(t, disk, partlog.Options{}, errors.ErrUnsupported, "format 3 is newer")
 	require.NoError(t, vfs.WriteFile(disk, clustertest.MemDir+"/format", nil))
 	clustertest.RequireRefused(t, disk, partlog.Options{}, partlog.ErrCorrupt, "format")
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/partlog/partlog/internal/cluster/cleanup"
 	"github.com/partlog/partlog/internal/cluster/lookup"
 	"github.com/partlog/partlog/internal/cluster/registry"
+	"github.com/partlog/partlog/internal/storage/datadir"
 	"github.com/partlog/partlog/internal/storage/headroom"
 	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/internal/wake"
@@ -29,6 +30,7 @@ import (
 // Config is what an Engine is made from.
 type Config struct {
 	Dir          string
+	Format       *datadir.Format
 	FS           *vfs.Limited
 	BackupFS     vfs.FS       // outside the cluster's budget
 	Headroom     *headroom.FS // under FS
@@ -77,7 +79,13 @@ func Open(ctx context.Context, c Config) (*Engine, error) {
 	if readOnly {
 		return e, nil
 	}
-	err := e.Brokers.StartAll(ctx)
+	var err error
+	if c.Registry.View().Format2 { // a format file that was lost has been written again as 1
+		err = c.Format.Set(2)
+	}
+	if err == nil {
+		err = e.Brokers.StartAll(ctx)
+	}
 	for name, t := range e.Topics() {
 		if t.State().Internal && err == nil {
 			err = c.Registry.EnsureInternal(ctx, name) // it spreads over brokers that have been added

@@ -78,7 +78,7 @@ func (in *Inspector) backup(ctx context.Context, disk vfs.FS, dir string) error 
 	}
 	view := *in.registry.View()
 	view.Topics, view.NextID = saved, view.NextID+backupLead
-	if err := datadir.WriteFormat(disk, dir); err != nil {
+	if err := datadir.WriteFormat(disk, dir, view.Format()); err != nil {
 		return err
 	}
 	return registry.Write(ctx, disk, dir, &view)

@@ -21,7 +21,11 @@ const MaxBrokers = 1000
 
 // encode reuses the bytes of each topic that has not changed.
 func encode(v *View) ([]byte, error) {
-	state := fmt.Appendf(nil, `{"brokers":%d,"firstID":%d,"nextID":%d,"topics":[`, v.Brokers, v.FirstID, v.NextID)
+	state := fmt.Appendf(nil, `{"brokers":%d,"firstID":%d,"nextID":%d,`, v.Brokers, v.FirstID, v.NextID)
+	if v.Format2 {
+		state = append(state, `"format2":true,`...)
+	}
+	state = append(state, `"topics":[`...)
 	for i, name := range slices.Sorted(maps.Keys(v.Topics)) {
 		t := v.Topics[name]
 		if t.encoded == nil {
@@ -47,9 +51,10 @@ func decode(state []byte) (*View, error) {
 		Brokers         int
 		FirstID, NextID int64
 		Topics          []*Topic
+		Format2         bool
 	}
 	err = json.Unmarshal(payload, &stored)
-	v := &View{Brokers: stored.Brokers, FirstID: stored.FirstID, NextID: stored.NextID, Topics: map[string]*Topic{}}
+	v := &View{Brokers: stored.Brokers, FirstID: stored.FirstID, NextID: stored.NextID, Format2: stored.Format2, Topics: map[string]*Topic{}}
 	if err == nil && (v.Brokers < 1 || v.Brokers > MaxBrokers) {
 		err = fmt.Errorf("%d brokers", v.Brokers)
 	}

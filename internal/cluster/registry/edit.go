@@ -90,6 +90,12 @@ func (e *Edit) own(name string) *Topic {
 	return t
 }
 
+// UseFormat2 sets Format2, for good.
+func (e *Edit) UseFormat2() {
+	e.ownMap()
+	e.Format2, e.unsaved = true, true
+}
+
 // Create adds a topic, which Alter then fills in.
 func (e *Edit) Create(name string) {
 	e.ownMap()

@@ -16,6 +16,16 @@ type View struct {
 	// Topic ids count up from a random start, so they also tell this cluster's folders from another's.
 	FirstID, NextID int64
 	Topics          map[string]*Topic
+	// Format2 says that the folder holds lasting state that the release of format 1 would misread.
+	Format2 bool
+}
+
+// Format is the lowest that can describe the cluster's folder once it is closed.
+func (v *View) Format() int {
+	if v.Format2 {
+		return 2
+	}
+	return 1
 }
 
 // Settings are a topic's, with the defaults filled in. Their JSON is stored.

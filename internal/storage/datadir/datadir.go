@@ -1,6 +1,6 @@
 // Package datadir guards a cluster's folder: whose it is, its format, and its one writer.
 //
-//	format            "partlog 1\n"
+//	format            "partlog 1\n" or "partlog 2\n"
 //	lock              held by the writer
 //	metadata.0, .1    the registry's two copies
 //	broker-<id>/      one folder a replica
@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
 )
@@ -23,7 +24,6 @@ import (
 const (
 	formatFile = "format"
 	lockFile   = "lock"
-	version    = 1
 )
 
 // MetadataFiles are the registry's two copies.
@@ -47,12 +47,13 @@ func Broker(dir string, id int) string { return filepath.Join(dir, "broker-"+str
 // A Dir is a folder that has been found to be a cluster's.
 type Dir struct {
 	HasBrokers bool
+	Format     *Format
 	lock       io.Closer
 }
 
 // Open checks a folder and, unless readOnly, makes and locks it. A folder that it refuses is left untouched.
 func Open(disk vfs.FS, dir string, readOnly bool) (*Dir, error) {
-	d := &Dir{}
+	d := &Dir{Format: &Format{disk: disk, dir: dir, lock: wake.NewLock(), version: 1}}
 	marked, err := d.inspect(disk, dir)
 	if readOnly && err == nil && !marked && !d.HasBrokers {
 		err = fmt.Errorf("%s: %w: it holds no cluster to read", dir, record.ErrInvalid)
@@ -71,18 +72,13 @@ func Open(disk vfs.FS, dir string, readOnly bool) (*Dir, error) {
 	if marked, err = d.inspect(disk, dir); err == nil && !marked { // another process may have come first
 		// A run that was killed may have made the folder and not synced its name.
 		if err = disk.SyncDir(filepath.Dir(filepath.Clean(dir))); err == nil || errors.Is(err, fs.ErrPermission) {
-			err = WriteFormat(disk, dir)
+			err = WriteFormat(disk, dir, 1)
 		}
 	}
 	if err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
-}
-
-// WriteFormat marks a folder as a cluster's.
-func WriteFormat(disk vfs.FS, dir string) error {
-	return vfs.WriteFile(disk, filepath.Join(dir, formatFile), fmt.Appendf(nil, "partlog %d\n", version))
 }
 
 // inspect reports whether the folder has its format file.
@@ -109,7 +105,8 @@ func (d *Dir) inspect(disk vfs.FS, dir string) (marked bool, err error) {
 	}
 	switch {
 	case marked:
-		return true, checkFormat(disk, filepath.Join(dir, formatFile))
+		d.Format.version, err = readFormat(disk, filepath.Join(dir, formatFile))
+		return true, err
 	case d.HasBrokers && !hasMetadata:
 		return false, fmt.Errorf("%s: %w: there are brokers' folders, but no %s file and no metadata", dir, record.ErrCorrupt, formatFile)
 	case foreign != "" && !hasMetadata:
@@ -121,21 +118,6 @@ func (d *Dir) inspect(disk vfs.FS, dir string) (marked bool, err error) {
 func isFile(disk vfs.FS, path string) bool {
 	entries, _ := disk.List(filepath.Dir(path)) // if this fails too, the first error stands
 	return slices.Contains(entries, vfs.Entry{Name: filepath.Base(path)})
-}
-
-func checkFormat(disk vfs.FS, path string) error {
-	text, err := vfs.ReadFile(disk, path, 4<<10)
-	if err != nil {
-		return err
-	}
-	found := numberAfter("partlog ", strings.TrimSpace(string(text)))
-	if found < 1 {
-		return fmt.Errorf("%s: %w: it reads %.40q, not \"partlog %d\"", path, record.ErrCorrupt, text, version)
-	}
-	if found > version {
-		return fmt.Errorf("%s: %w: %w: format %d is newer than this release's %d", path, record.ErrInvalid, errors.ErrUnsupported, found, version)
-	}
-	return nil
 }
 
 // Close releases the lock.
