@@ -107,7 +107,7 @@ func (s *Set) Partitions(topic string) (partitions []*Partition) {
 // Apply takes new metadata. It only fences leaders and hands out work, so that no disk can hold up the controller.
 func (s *Set) Apply(view *registry.View) {
 	s.mu.Lock()
-	var touched []*Partition
+	var deleted []*Partition
 	topics := make(map[string][]*Partition, len(view.Topics))
 	for name, partitions := range s.Topics() {
 		if t := view.Topics[name]; t != nil && t.ID == partitions[0].Key.TopicID {
@@ -117,33 +117,33 @@ func (s *Set) Apply(view *registry.View) {
 		for _, p := range partitions {
 			p.delete()
 		}
-		touched = append(touched, partitions...)
+		deleted = append(deleted, partitions...)
 	}
-	var added []*Partition
+	var changed []*Partition
 	for name, t := range view.Topics {
-		for n := len(topics[name]); n < len(t.Partitions); n++ {
-			p := newPartition(s, t, n)
-			topics[name], added = append(topics[name], p), append(added, p)
-		}
-	}
-	s.topics.Store(&topics) // before any folder is made, so that the budget counts them all
-	resized := s.Budget.Adapt(view)
-	for name, t := range view.Topics {
-		if partitions := topics[name]; partitions[0].Topic() != t || resized {
+		if partitions := topics[name]; len(partitions) > 0 && partitions[0].Topic() != t {
 			for _, p := range partitions {
-				if p.update(t) || resized {
-					p.assign()
-					touched = append(touched, p)
+				if p.update(t) {
+					changed = append(changed, p)
 				}
 			}
 		}
+		for n := len(topics[name]); n < len(t.Partitions); n++ {
+			p := newPartition(s, t, n)
+			topics[name], changed = append(topics[name], p), append(changed, p)
+		}
 	}
-	for _, p := range added {
+	s.topics.Store(&topics)
+	// The budget's credit is revoked once a Snapshot would show the whole change, and before any folder is made.
+	if resized := s.Budget.Adapt(view); resized {
+		changed = s.Partitions("")
+	}
+	for _, p := range changed {
 		p.assign()
 	}
 	s.broadcast()
 	s.mu.Unlock()
-	wakeAll(touched)
+	wakeAll(slices.Concat(deleted, changed))
 }
 
 func wakeAll(partitions []*Partition) {
