@@ -69,7 +69,7 @@ func (c *Cluster) control(ctx context.Context, topic string, change func() error
 	if err := change(); err != nil {
 		return err
 	}
-	return c.engine.Brokers.Settle(ctx, topic)
+	return c.engine.Settle(ctx, topic)
 }
 
 // StopBroker hands a broker's leaderships over, and stops it until StartBroker or the next Open.

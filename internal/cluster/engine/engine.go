@@ -53,6 +53,7 @@ type Engine struct {
 
 	mu     sync.Mutex // held to change topics, or to end them all
 	topics atomic.Pointer[map[string]*Topic]
+	view   atomic.Pointer[registry.View] // that topics was made from
 }
 
 // Open starts every broker, and returns once each partition has a leader or is known to be offline. If it fails, it
@@ -159,6 +160,15 @@ func (e *Engine) Maintain(ctx context.Context) error {
 	return errors.Join(e.Cleanup.Maintain(ctx, e.Brokers.Partitions("")), e.Err())
 }
 
+// Settle is [broker.Set.Settle], also for a change that the caller has only seen in the registry. Another call made
+// that one, and the engine may not have been told of it yet.
+func (e *Engine) Settle(ctx context.Context, topic string) error {
+	if e.view.Load() != e.Registry.View() {
+		e.apply()
+	}
+	return e.Brokers.Settle(ctx, topic)
+}
+
 // apply takes the registry's new metadata.
 func (e *Engine) apply() {
 	e.mu.Lock()
@@ -183,6 +193,7 @@ func (e *Engine) apply() {
 		topics[name].update(meta)
 	}
 	e.topics.Store(&topics)
+	e.view.Store(view)
 	e.mu.Unlock()
 	for _, t := range deleted {
 		t.release()
