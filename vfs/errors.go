@@ -27,17 +27,22 @@ func pathError(op Op, path string, err error) error {
 	if err == nil {
 		return nil
 	}
-	var onPath *fs.PathError
-	var onLink *os.LinkError
-	if errors.As(err, &onPath) {
-		err = onPath.Err
-	} else if errors.As(err, &onLink) {
-		err = onLink.Err
-	}
-	if isDiskFull(err) && !errors.Is(err, ErrDiskFull) {
+	if err = bareCause(err); isDiskFull(err) && !errors.Is(err, ErrDiskFull) {
 		err = fmt.Errorf("%w: %w", ErrDiskFull, err)
 	}
 	return &fs.PathError{Op: op.String(), Path: path, Err: err}
+}
+
+// bareCause takes the call and the path off an error.
+func bareCause(err error) error {
+	var onPath *fs.PathError
+	var onLink *os.LinkError
+	if errors.As(err, &onPath) {
+		return onPath.Err
+	} else if errors.As(err, &onLink) {
+		return onLink.Err
+	}
+	return err
 }
 
 func renameError(from, to string, err error) error {

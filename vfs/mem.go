@@ -192,7 +192,10 @@ func (m *Mem) Map(path string) (mapping Mapping, err error) {
 // Lock implements [FS].
 func (m *Mem) Lock(path string) (lock io.Closer, err error) {
 	err = m.do(OpLock, path, func() error {
-		node, err := m.findFile(path, Create)
+		node, err := m.findDir(path)
+		if err != nil {
+			node, err = m.findFile(path, Create)
+		}
 		if err != nil {
 			return err
 		}

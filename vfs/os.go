@@ -1,11 +1,6 @@
 package vfs
 
-import (
-	"io"
-	"os"
-
-	"github.com/gofrs/flock"
-)
+import "os"
 
 // Permissions before the umask: the owner writes, and the group reads.
 const (
@@ -13,9 +8,13 @@ const (
 	dirPerm  = 0o750
 )
 
-// OS returns the operating system's file system. On Windows, SyncDir does
-// nothing, and a call that meets another program's handle is retried for up to
-// two seconds.
+// OS returns the operating system's file system.
+//
+// What root makes in another user's folder is given to that user, so that a
+// command run with sudo does not lock a service out of its own files.
+//
+// On Windows, SyncDir does nothing, and a call that meets another program's
+// handle is retried for up to two seconds. Then it matches [syscall.EBUSY].
 func OS() FS { return osFS{} }
 
 type osFS struct{}
@@ -23,6 +22,11 @@ type osFS struct{}
 func (osFS) Open(path string, mode Mode) (File, error) {
 	if mode > Create {
 		return nil, pathError(OpOpen, path, errMode)
+	}
+	if mode == Create {
+		if err := createForOwner(path); err != nil {
+			return nil, pathError(OpOpen, path, err)
+		}
 	}
 	f, err := openFile(path, mode)
 	if err != nil {
@@ -39,10 +43,16 @@ func (osFS) Map(path string) (Mapping, error) {
 	return m, nil
 }
 
-func (osFS) Mkdir(path string) error { return pathError(OpMkdir, path, os.Mkdir(path, dirPerm)) }
+func (osFS) Mkdir(path string) error {
+	err := os.Mkdir(path, dirPerm)
+	if err == nil {
+		err = giveToOwner(path)
+	}
+	return pathError(OpMkdir, path, err)
+}
 
 func (osFS) List(dir string) ([]Entry, error) {
-	found, err := os.ReadDir(dir)
+	found, err := readDir(dir)
 	if err != nil {
 		return nil, pathError(OpList, dir, err)
 	}
@@ -69,24 +79,8 @@ func (osFS) stat(path string) (pathInfo, error) {
 	return pathInfo{size: info.Size()}, nil
 }
 
-func (osFS) Rename(from, to string) error {
-	return renameError(from, to, retry(func() error { return os.Rename(from, to) }))
-}
+func (osFS) Rename(from, to string) error { return renameError(from, to, rename(from, to)) }
 
-func (osFS) Remove(path string) error {
-	return pathError(OpRemove, path, retry(func() error { return os.Remove(path) }))
-}
+func (osFS) Remove(path string) error { return pathError(OpRemove, path, remove(path)) }
 
 func (osFS) SyncDir(dir string) error { return pathError(OpSyncDir, dir, syncDir(dir)) }
-
-func (osFS) Lock(path string) (io.Closer, error) {
-	lock := flock.New(path, flock.SetPermissions(filePerm))
-	held, err := lock.TryLock()
-	if err == nil && !held {
-		err = ErrLocked
-	}
-	if err != nil {
-		return nil, pathError(OpLock, path, err)
-	}
-	return lock, nil
-}

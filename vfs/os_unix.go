@@ -4,6 +4,7 @@ package vfs
 
 import (
 	"errors"
+	"io"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -29,6 +30,23 @@ func fstat(f *os.File) (fileInfo, error) {
 	err := retry(func() error { return unix.Fstat(int(f.Fd()), &st) })
 	id := fileID{device: uint64(st.Dev), inode: st.Ino} //nolint:unconvert // Dev's type varies by platform
 	return fileInfo{size: st.Size, id: id}, err
+}
+
+func readDir(dir string) ([]os.DirEntry, error) { return os.ReadDir(dir) }
+
+func rename(from, to string) error { return retry(func() error { return os.Rename(from, to) }) }
+
+func remove(path string) error { return retry(func() error { return os.Remove(path) }) }
+
+// lockFolder holds nothing on a file system that cannot lock a folder, as some network ones cannot.
+func lockFolder(dir string) (io.Closer, error) {
+	lock, err := tryLock(dir, os.O_RDONLY)
+	for _, unable := range []error{errors.ErrUnsupported, unix.ENOLCK, unix.EBADF, unix.EISDIR, unix.EINVAL} {
+		if errors.Is(err, unable) {
+			return noLock{}, nil
+		}
+	}
+	return lock, err
 }
 
 func syncDir(dir string) error {

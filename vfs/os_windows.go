@@ -2,7 +2,10 @@ package vfs
 
 import (
 	"errors"
+	"fmt"
+	"io"
 	"os"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/windows"
@@ -50,14 +53,24 @@ func syncDir(dir string) error {
 	return err
 }
 
+// lockFolder holds nothing: Windows cannot lock a folder, but lets nobody delete a lock file that is held.
+func lockFolder(string) (io.Closer, error) { return noLock{}, nil }
+
+// On Windows, what is made in a folder inherits that folder's permissions.
+func createForOwner(string) error { return nil }
+func giveToOwner(string) error    { return nil }
+
 // retry repeats a call that met another handle, such as a virus scanner's or a
 // view that is just ending, for a bounded time.
 func retry(call func() error) error {
 	var waited time.Duration
 	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
 		err := call()
-		if !isSharing(err) || waited >= sharingPatience {
+		if !isSharing(err) {
 			return err
+		}
+		if waited >= sharingPatience {
+			return fmt.Errorf("%w: %w", syscall.EBUSY, bareCause(err))
 		}
 		time.Sleep(pause)
 		waited += pause

@@ -52,6 +52,7 @@ type FS interface {
 	SyncDir(dir string) error
 	// Lock locks a file, made if missing, until Close or the end of the process.
 	// If it is held, even by this process, Lock fails at once with ErrLocked.
+	// It locks a folder too, where the system can, and otherwise holds nothing.
 	Lock(path string) (io.Closer, error)
 
 	stat(path string) (pathInfo, error)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 
 	"github.com/partlog/partlog"
 )
@@ -35,6 +36,11 @@ func (a clusterArg) use(c *console, mode access, work func(*partlog.Cluster) err
 }
 
 func (a clusterArg) open(c *console, mode access, work func(*partlog.Cluster) error) error {
+	if mode != reading {
+		if err := checkOwner(a.Dir, os.Geteuid()); err != nil {
+			return err
+		}
+	}
 	options := partlog.Options{ReadOnly: mode == reading}
 	if mode == writing { // only the log tells of a tail that was cut, or of an import that stopped at an open transaction
 		options.Logger = slog.New(slog.NewTextHandler(c.err, &slog.HandlerOptions{Level: slog.LevelWarn}))
