@@ -40,6 +40,9 @@ func (l *Log) markClean() error {
 	} else if stopped != nil {
 		return l.checkRunning()
 	}
+	if w.cutPutOff { // the next Open finishes it
+		return nil
+	}
 	if !w.changing && (!w.state.Clean || w.state.Committed >= l.Committed()) {
 		return nil
 	}
@@ -69,6 +72,7 @@ func (l *Log) settleActive() error {
 }
 
 func (l *Log) release() error {
+	l.retry.stop()
 	var errs []error
 	if v := l.view.Load(); v != nil {
 		errs = append(errs, closeAll(v.segments))

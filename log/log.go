@@ -11,6 +11,9 @@
 // damaged offsets fail to read. A change to several files is first noted in the
 // state file, so that the next Open can finish it.
 //
+// Windows refuses to remove or replace a file that another program has in use. That
+// never stops the log: the change is put off, and tried again until it goes through.
+//
 // The log knows no clean-up policy. Packages retention and compaction drive
 // [Log.DeleteBefore] and [Log.Rewrite].
 package log
@@ -69,6 +72,8 @@ type Log struct {
 
 	writer  writer   // for whoever has the turn
 	rewrite *rewrite // for whoever has the layout lock
+
+	retry retry // of what is put off
 
 	builders, buffers sync.Pool
 	closing           atomic.Bool

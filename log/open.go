@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/partlog/partlog/internal/storage/dirlock"
 	"github.com/partlog/partlog/internal/storage/logdir"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
@@ -76,7 +77,10 @@ func newLog(dir string, c Config) *Log {
 	return l
 }
 
-func (l *Log) openToWrite(skipLock bool) error {
+func (l *Log) openToWrite(skipLock bool) (err error) {
+	l.layout.Lock() // what is put off must wait until the log is open, and is dropped if it never is
+	defer l.layout.Unlock()
+	defer func() { l.closing.Store(err != nil) }()
 	if err := l.makeDir(); err != nil {
 		return err
 	}
@@ -94,7 +98,7 @@ func (l *Log) openToWrite(skipLock bool) error {
 		if err := l.storeState(stored.State); err != nil {
 			return err
 		}
-		if err := l.finish(); err != nil {
+		if err := l.finishAtOpen(); err != nil {
 			return err
 		}
 		stored.State = w.state
@@ -112,16 +116,31 @@ func (l *Log) openToWrite(skipLock bool) error {
 	return nil
 }
 
+// finishAtOpen gives up a swap that is refused before it has changed anything, and leaves the rest of one for later.
+func (l *Log) finishAtOpen() error {
+	s := l.writer.state
+	err := l.finish()
+	if errors.Is(err, logdir.ErrNotSwapped) {
+		cancelSwap(&s)
+		return l.storeState(s)
+	}
+	if logdir.InUse(err) && s.Pending == logdir.Swap {
+		return nil
+	}
+	return err
+}
+
 // takeLock skips the lock only where no log by itself can be holding it.
-func (l *Log) takeLock(guarded bool) error {
-	hasLock, err := logdir.HasLock(l.fs, l.dir)
-	switch {
-	case err != nil || guarded && !hasLock:
+func (l *Log) takeLock(guarded bool) (err error) {
+	if guarded {
+		l.lock, err = dirlock.TakeIfUsed(l.fs, l.dir, logdir.LockName)
 		return err
-	case guarded:
-		l.lock, err = l.fs.Lock(filepath.Join(l.dir, logdir.LockName))
+	}
+	hasLock, err := dirlock.IsUsed(l.fs, l.dir, logdir.LockName)
+	if err != nil {
 		return err
-	case !hasLock: // a folder that is refused must not gain a lock file
+	}
+	if !hasLock { // a folder that is refused must not gain a lock file
 		if reader, err := Open(l.dir, Config{FS: l.fs, ReadOnly: true}); err == nil {
 			_ = reader.Close() // it has written nothing
 		} else if errors.Is(err, errors.ErrUnsupported) {
@@ -227,11 +246,7 @@ func (l *Log) recover(found *folder) error {
 		}
 	}
 	// Only a start that is durable may cost the segments below it.
-	first := found.segments[0].Base()
-	err := found.names.Remove(l.fs, l.dir, func(n logdir.Name) bool { return n.Staged || n.Base < first })
-	if err == nil {
-		err = ignoreFull(found.names.MarkStart(l.fs, l.dir, w.state.Start))
-	}
+	err := l.putOffIfInUse(l.removeLeftovers(found.names))
 	if err != nil || w.tail.Bytes > 0 || found.names.Has(logdir.Name{Base: w.active.Base(), Ending: logdir.Log}) {
 		return err
 	}

@@ -66,6 +66,9 @@ func (l *Log) Repair(ctx context.Context, spares ...*Log) (lost []Range, err err
 func (l *Log) repairActive(ctx context.Context) error {
 	l.turns.take()
 	defer l.turns.pass()
+	if err := l.finishPutOffCut(); err != nil {
+		return err
+	}
 	active := l.writer.active
 	if _, err := active.Verify(ctx, true); err != nil || len(active.Holes()) == 0 {
 		return err

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/partlog/partlog/internal/storage/logdir"
@@ -43,6 +42,7 @@ func (l *Log) SetCleaned(offset int64) error {
 // If base and next are not the bounds of such segments, or those change meanwhile,
 // or another Rewrite is running, the error is [ErrConflict]. After a failure the
 // output is gone and the input kept, unless the log has stopped: then Open decides.
+// On Windows that includes a file that another program keeps open. Try again later.
 func (l *Log) Rewrite(ctx context.Context, base, next int64, fill func(write func(record.Batch) error) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -134,6 +134,9 @@ func (l *Log) startRewrite(base, next int64) (*rewrite, error) {
 }
 
 func (l *Log) stage(inputs []*segment.Segment, next int64) (*rewrite, error) {
+	if err := l.finishSwap(); err != nil { // or it would take this output for its own
+		return nil, err
+	}
 	base := inputs[0].Base()
 	output, err := segment.New(l.segmentPath(base)+logdir.Staged, l.segmentConfig())
 	if err != nil {
@@ -200,79 +203,9 @@ func (l *Log) abortRewrite(cause error) {
 	}
 	l.rewrite, r.aborted = nil, l.fail(cause, "the segments to rewrite are gone")
 	err := errors.Join(r.output.Close(), logdir.RemoveSegment(l.fs, l.dir, r.output.Base(), true))
-	if err != nil {
+	if logdir.InUse(err) {
+		l.retryLater(err)
+	} else if err != nil {
 		l.logger.Warn("cannot remove the output of a rewrite until the next open", "dir", l.dir, "cause", err)
-	}
-}
-
-// swap puts a sealed output in the place of its inputs. It takes the turn only to write the state.
-func (l *Log) swap(r *rewrite) error {
-	inTurn := func(f func() error) error { // Close waits for the layout lock, so a swap can always end
-		l.turns.take()
-		defer l.turns.pass()
-		if err := l.checkRunning(); err != nil {
-			return err
-		}
-		return f()
-	}
-	if err := l.fs.SyncDir(l.dir); err != nil {
-		return err
-	}
-	var pending logdir.State
-	if err := inTurn(func() error {
-		err := l.commitSwap(r)
-		pending = l.writer.state
-		return err
-	}); err != nil {
-		return err
-	}
-	_ = closeAll(r.inputs) // nothing in them is wanted any more
-	if err := logdir.Finish(l.fs, l.dir, pending); err != nil {
-		return l.stop(err)
-	}
-	// Opened again under its own name, the segment leaves its indexes on the disk.
-	c := l.segmentConfig()
-	c.Next = r.next
-	final, err := segment.Open(l.segmentPath(r.output.Base()), c)
-	if err != nil {
-		return l.stop(err)
-	}
-	err = inTurn(func() error {
-		l.replace([]*segment.Segment{r.output}, final)
-		final = r.output
-		return l.updateState(func(s *logdir.State) { s.Pending, s.SwapBase, s.SwapNext = logdir.Nothing, 0, 0 })
-	})
-	if err != nil {
-		err = l.stop(err)
-	}
-	l.notify()
-	return errors.Join(err, final.Close())
-}
-
-func (l *Log) commitSwap(r *rewrite) error {
-	if err := cmp.Or(l.begin(), l.syncDir()); err != nil {
-		return err
-	}
-	// The commit point: from here on, Open finishes the swap, and needs the output for it.
-	l.rewrite = nil
-	err := l.updateState(func(s *logdir.State) {
-		s.Pending, s.SwapBase, s.SwapNext = logdir.Swap, r.output.Base(), r.next
-		s.Rewritten, s.Rewrites, s.Cleaned = true, s.Rewrites+1, min(s.Cleaned, r.dirty)
-	})
-	if err != nil {
-		return errors.Join(err, r.output.Close())
-	}
-	l.cleaned.Store(l.writer.state.Cleaned)
-	l.replace(r.inputs, r.output)
-	return nil
-}
-
-func (l *Log) replace(old []*segment.Segment, with *segment.Segment) {
-	v := l.view.Load()
-	i := v.find(with.Base())
-	l.view.Store(&view{slices.Concat(v.segments[:i], []*segment.Segment{with}, v.segments[i+len(old):]), v.start})
-	l.bytes.Add(with.Mark().Bytes)
-	for _, s := range old {
-		l.bytes.Add(-s.Mark().Bytes)
 	}
 }

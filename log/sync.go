@@ -143,11 +143,11 @@ func (l *Log) storeState(s logdir.State) error {
 	return nil
 }
 
-// begin durably removes the clean mark. It comes before any other change.
+// begin durably removes the clean mark, and finishes a cut that was put off. It comes before any other change.
 func (l *Log) begin() error {
 	w := &l.writer
-	if w.changing {
-		return nil
+	if err := l.finishPutOffCut(); err != nil || w.changing {
+		return err
 	}
 	if !w.hasState {
 		// The folder may be as new as the state file. A parent that we may not read is not ours to sync.

@@ -44,6 +44,11 @@ func (l *Log) cut(i int, prefix *segment.Segment) error {
 	if err := l.begin(); err != nil {
 		return err
 	}
+	if l.writer.state.Pending == logdir.Swap { // the state has room for one change
+		if err := l.finish(); err != nil {
+			return err
+		}
+	}
 	if err := l.syncActive(); err != nil { // the recovery point will vouch for the prefix
 		return err
 	}
@@ -67,19 +72,50 @@ func (l *Log) cut(i int, prefix *segment.Segment) error {
 	return nil
 }
 
-// retire closes segments that readers no longer see, and finishes the pending change.
+// retire closes segments that readers no longer see, and finishes the pending cut or reset, or puts it off.
 func (l *Log) retire(segments []*segment.Segment) error {
 	defer l.notify()
 	_ = closeAll(segments) // nothing in them is wanted any more
-	return l.finish()
+	if err := l.finishCut(); !l.writer.cutPutOff {
+		return err
+	}
+	return nil
 }
 
-// finish carries out the pending change. If it cannot, only the next Open can.
+// finishCut carries out the pending cut or reset. Until it has, nothing can be written.
+func (l *Log) finishCut() error {
+	w := &l.writer
+	isReset := w.state.Pending == logdir.Reset
+	err := l.finish()
+	if w.cutPutOff = logdir.InUse(err); err != nil || !isReset {
+		return err
+	}
+	// Meanwhile a reader may have opened the old file of the same name, so the segment is replaced once more.
+	empty := w.active
+	fresh, err := segment.New(l.segmentPath(empty.Base()), l.segmentConfig())
+	if err != nil {
+		return err
+	}
+	l.activate(fresh)
+	l.publish(&view{[]*segment.Segment{fresh}, w.state.Start})
+	_ = empty.Close() // nothing was written to it
+	if err := ignoreFull(logdir.Listing{}.MarkStart(l.fs, l.dir, w.state.Start)); err != nil {
+		return err
+	}
+	return l.createActive()
+}
+
+// finish carries out the pending change. One that meets a file in use is tried again later.
+// After any other failure, only the next Open can.
 func (l *Log) finish() error {
 	s := l.writer.state
 	err := logdir.Finish(l.fs, l.dir, s)
+	if logdir.InUse(err) {
+		l.retryLater(err)
+		return err
+	}
 	if err == nil {
-		s.Pending, s.SwapBase, s.SwapNext = logdir.Nothing, 0, 0
+		clearPending(&s)
 		err = l.storeState(s)
 	}
 	if err != nil {
@@ -87,6 +123,8 @@ func (l *Log) finish() error {
 	}
 	return nil
 }
+
+func clearPending(s *logdir.State) { s.Pending, s.SwapBase, s.SwapNext = logdir.Nothing, 0, 0 }
 
 // Reset makes the log empty and healthy at start, with no epochs, even if it is
 // damaged or has stopped.
@@ -136,21 +174,7 @@ func (l *Log) restart(base, start int64, history logdir.History) error {
 	l.publish(&view{[]*segment.Segment{empty}, start})
 	l.setHistory(history)
 	l.leaveEpoch()
-	if err := l.retire(old.segments); err != nil {
-		return err
-	}
-	// Meanwhile a reader may have opened the old file of the same name, so the segment is replaced once more.
-	fresh, err := segment.New(l.segmentPath(base), l.segmentConfig())
-	if err != nil {
-		return err
-	}
-	l.activate(fresh)
-	l.publish(&view{[]*segment.Segment{fresh}, start})
-	_ = empty.Close() // nothing was written to it
-	if err := ignoreFull(logdir.Listing{}.MarkStart(l.fs, l.dir, start)); err != nil {
-		return err
-	}
-	return l.createActive()
+	return l.retire(old.segments)
 }
 
 // createActive makes the empty active segment's file. On a full disk that can wait
@@ -164,7 +188,7 @@ func (l *Log) createActive() error {
 
 // DeleteBefore makes offset the start of the log, also inside a batch, and removes
 // the segments wholly below it. Past the commit point is [ErrOutOfRange]. It needs
-// no room on the disk, and appends go on while it removes files.
+// no room on the disk, and appends go on while it removes files. A file that is in use goes later.
 func (l *Log) DeleteBefore(offset int64) error {
 	l.layout.Lock()
 	defer l.layout.Unlock()
@@ -196,7 +220,7 @@ func (l *Log) DeleteBefore(offset int64) error {
 	if err != nil {
 		return err
 	}
-	return l.discard(doomed, from)
+	return l.putOffIfInUse(l.discard(doomed, from))
 }
 
 // discard removes what the start has left behind on its way from an offset. After a

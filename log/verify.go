@@ -108,12 +108,15 @@ func (l *Log) conclude(findings []finding) (found []Damage, err error) {
 
 // unfinished reports whether a finding is in a side file that the log's writer, or else its next Open, has yet to finish.
 func (l *Log) unfinished(f finding) bool {
-	if f.Offset >= 0 || !l.readOnly || !l.Health().Unclean {
-		return false
-	}
 	state, active := &l.writer.state, l.view.Load().active()
 	switch {
-	case f.in.Base() == active.Base(), state.Pending == logdir.Swap && f.in.Base() == state.SwapBase:
+	case f.Offset >= 0:
+		return false
+	case state.Pending == logdir.Swap && f.in.Base() == state.SwapBase:
+		return true
+	case !l.readOnly || !l.Health().Unclean:
+		return false
+	case f.in.Base() == active.Base():
 		return true
 	default: // the names that a roll makes are synced only before the successor's first append
 		return f.in.Info().Next == active.Base() && active.Mark().Bytes == 0 && errors.Is(f.Err, fs.ErrNotExist)

@@ -24,6 +24,8 @@ type writer struct {
 	changing  bool // the clean mark is durably gone
 	dirSynced bool
 
+	cutPutOff bool // the pending cut or reset met a file in use
+
 	ahead wake.Lock // held by the goroutine of a sync in the background
 
 	epochsDue bool        // the epochs file is out of date

@@ -50,6 +50,11 @@ func Open(logFile string, c Config) (*Segment, error) {
 	if err := s.examine(c); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
+	// A segment has no seal while its writer replaces it, which Windows may refuse for as long as it is open.
+	if s.readOnly && c.Next > 0 && s.file != nil {
+		_ = s.file.Close() // nothing was written
+		s.file = nil
+	}
 	return s, nil
 }
 

@@ -165,7 +165,8 @@ func (s *Segment) overwrite(ending string, data []byte) (err error) {
 		return err
 	}
 	if before > int64(len(data)) {
-		if err := f.Truncate(int64(len(data))); err != nil {
+		// Windows does not shorten a file that a reader has mapped. What lies past the data is ignored.
+		if err := f.Truncate(int64(len(data))); err != nil && !logdir.InUse(err) {
 			return err
 		}
 	}

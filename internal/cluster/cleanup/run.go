@@ -9,6 +9,7 @@ import (
 
 	"github.com/partlog/partlog/compaction"
 	"github.com/partlog/partlog/internal/cluster/registry"
+	"github.com/partlog/partlog/internal/storage/logdir"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/retention"
@@ -204,6 +205,8 @@ func (r *run) conclude(ctx context.Context, b *backoff, job string, err error) e
 		r.scheduler.Failures.Add(1)
 		if b.failures == 0 && errors.Is(err, vfs.ErrDiskFull) {
 			r.scheduler.logger.Warn(job+" has no room", "replica", r.String(), "error", err)
+		} else if b.failures == 0 && logdir.InUse(err) {
+			r.scheduler.logger.Warn(job+" is put off, since a file is in use", "replica", r.String(), "error", err)
 		} else if b.failures == 0 {
 			r.scheduler.logger.Error(job+" failed, and the replica is set aside", "replica", r.String(), "error", err)
 		}

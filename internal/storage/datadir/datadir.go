@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/partlog/partlog/internal/storage/dirlock"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
@@ -66,7 +67,7 @@ func Open(disk vfs.FS, dir string, readOnly bool) (*Dir, error) {
 	if err != nil || readOnly {
 		return d, err
 	}
-	if d.lock, err = disk.Lock(filepath.Join(dir, lockFile)); err != nil {
+	if d.lock, err = dirlock.Take(disk, dir, lockFile); err != nil {
 		return nil, err
 	}
 	if marked, err = d.inspect(disk, dir); err == nil && !marked { // another process may have come first

@@ -1,46 +1,61 @@
 package logdir
 
 import (
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"path/filepath"
 	"slices"
 
+	"github.com/partlog/partlog/internal/storage/dirlock"
 	"github.com/partlog/partlog/vfs"
 )
 
-// What tells that a log is a cluster's replica. The path is not cleaned, since the folder may be a link.
+// What tells that a log is a replica, and that a folder is a cluster's.
 const (
 	replicaMarker = "replica.id"
-	clusterLock   = "/../../lock"
+	clusterFormat = "format"
+	clusterLock   = "lock"
 )
 
 // Lock takes the lock of a log that is opened by itself. A running cluster holds
 // one lock for all its replicas, so in a replica's folder that must be free too.
 func Lock(fsys vfs.FS, dir string) (io.Closer, error) {
-	if _, err := fsys.Size(dir + clusterLock); err == nil {
-		entries, err := fsys.List(dir)
-		if err != nil {
-			return nil, err
-		}
-		if slices.Contains(entries, vfs.Entry{Name: replicaMarker}) {
-			cluster, err := fsys.Lock(dir + clusterLock)
-			if err != nil {
-				return nil, fmt.Errorf("it is a replica of a running cluster, and can only be opened read-only: %w", err)
-			}
-			defer cluster.Close() // a cluster that starts later meets the log's own lock
-		}
+	entries, err := fsys.List(dir)
+	if err != nil {
+		return nil, err
 	}
-	return fsys.Lock(filepath.Join(dir, LockName))
+	if !slices.Contains(entries, vfs.Entry{Name: replicaMarker}) {
+		return dirlock.Take(fsys, dir, LockName)
+	}
+	// A link may lead to the replica, or from the cluster to another volume. Then these two differ.
+	clusters := []string{dir + "/../..", filepath.Join(dir, "..", "..")}
+	if err := checkNotRunning(fsys, clusters); err != nil {
+		return nil, err
+	}
+	lock, err := dirlock.Take(fsys, dir, LockName)
+	if err != nil {
+		return nil, err
+	}
+	// A cluster that starts from now on meets the log's lock. One may have come just before.
+	if err := checkNotRunning(fsys, clusters); err != nil {
+		_ = lock.Close() // err is the cause
+		return nil, err
+	}
+	return lock, nil
 }
 
-// HasLock reports whether the log has ever been opened by itself, to be written.
-func HasLock(fsys vfs.FS, dir string) (bool, error) {
-	_, err := fsys.Size(filepath.Join(dir, LockName))
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
+func checkNotRunning(fsys vfs.FS, clusters []string) error {
+	for _, dir := range clusters {
+		if _, err := fsys.Size(dir + "/" + clusterFormat); err != nil {
+			continue
+		}
+		lock, err := dirlock.TakeIfUsed(fsys, dir, clusterLock)
+		if err != nil {
+			return fmt.Errorf("it is a replica of a running cluster, and can only be opened read-only: %w", err)
+		}
+		if lock != nil {
+			_ = lock.Close() // it was only a look
+		}
 	}
-	return err == nil, err
+	return nil
 }

@@ -147,15 +147,19 @@ func (l Listing) Has(n Name) bool {
 }
 
 // Remove deletes the segments' files that doomed picks: never the marker, nor what a repair set aside.
-func (l Listing) Remove(fsys vfs.FS, dir string, doomed func(Name) bool) error {
+// After one that is [InUse] it goes on with the log files alone: they take the room, and each refusal takes time.
+func (l Listing) Remove(fsys vfs.FS, dir string, doomed func(Name) bool) (refusal error) {
 	for _, n := range l {
-		if n.ofSegment() && doomed(n) {
-			if err := remove(fsys, n.In(dir)); err != nil {
-				return err
-			}
+		if !n.ofSegment() || !doomed(n) || refusal != nil && n.Ending != Log {
+			continue
+		}
+		if err := remove(fsys, n.In(dir)); InUse(err) {
+			refusal = err
+		} else if err != nil {
+			return err
 		}
 	}
-	return nil
+	return refusal
 }
 
 // Files gives the names of a segment's four files, the log file first.
