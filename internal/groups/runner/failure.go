@@ -51,7 +51,7 @@ func (r *Runner) afterFailure(w *worker, err error) (o outcome) {
 
 // storeDeadLetter stores the dead letter before the record counts as handled, so a crash in between repeats it.
 func (r *Runner) storeDeadLetter(w *worker, cause error) outcome {
-	letter := deadLetter(w.record, w.attempt, cause)
+	letter := Letter(w.record, w.attempt, cause)
 	ctx, cancel := context.WithCancel(w.lane.ctx)
 	defer cancel()
 	defer context.AfterFunc(r.fetching, cancel)()
@@ -72,12 +72,16 @@ func (r *Runner) storeDeadLetter(w *worker, cause error) outcome {
 	}
 }
 
-func deadLetter(failed record.Record, attempts int, cause error) record.Record {
+// Letter returns a failed record's dead letter. If the record was a letter already, its headers give way to the new ones.
+func Letter(failed record.Record, attempts int, cause error) record.Record {
 	text := cause.Error()
 	if len(text) > maxErrorBytes {
 		text = strings.ToValidUTF8(text[:maxErrorBytes], "")
 	}
-	return record.Record{Key: failed.Key, Value: failed.Value, Headers: append(slices.Clip(failed.Headers),
+	kept := slices.DeleteFunc(slices.Clone(failed.Headers), func(h record.Header) bool {
+		return slices.Contains([]string{HeaderTopic, HeaderPartition, HeaderOffset, HeaderAttempts, HeaderError}, h.Key)
+	})
+	return record.Record{Key: failed.Key, Value: failed.Value, Headers: append(kept,
 		record.Header{Key: HeaderTopic, Value: []byte(failed.Topic)},
 		record.Header{Key: HeaderPartition, Value: []byte(strconv.Itoa(failed.Partition))},
 		record.Header{Key: HeaderOffset, Value: strconv.AppendInt(nil, failed.Offset, 10)},
