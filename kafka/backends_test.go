@@ -25,6 +25,8 @@ type backend interface {
 	Close() error
 	newTopic(partitions int) string
 	grow(topic string, partitions int)
+	remove(topic string)
+	recreate(topic string, partitions int)
 	deleteBefore(topic string, offset int64) // in partition 0
 	committed(group, topic string) int64     // summed over the partitions
 	awaitCommitted(group, topic string, sum int64)

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/partlog/partlog"
+	"github.com/partlog/partlog/internal/wake"
 )
 
 const defaultBufferBytes = 64 << 20
@@ -32,6 +33,8 @@ type Client struct {
 	alone  *kgo.Client         // for one Produce at a time
 	turn   *semaphore.Weighted // to use it
 
+	topicIDs topicIDs
+
 	buffer      *semaphore.Weighted // the bytes that wait for an answer
 	bufferBytes int64
 	batchBytes  func(topic string) int32
@@ -46,8 +49,9 @@ var _ partlog.Client = (*Client)(nil)
 
 // NewClient takes franz-go's options, such as [kgo.SeedBrokers], [kgo.DialTLSConfig] and [kgo.SASL]. It connects on
 // first use. Options that would break a promise of Produce or Consume are ErrInvalid: fewer acks than all, a
-// transactional id, manual flushing, several requests in flight without idempotence, blocking rebalances, and those
-// that say what to consume. [kgo.RecordDeliveryTimeout] is ignored: a call's context bounds it.
+// transactional id, manual flushing, several requests in flight without idempotence, blocking rebalances, those on
+// automatic commits, rebalance callbacks, and those that say what to consume.
+// [kgo.RecordDeliveryTimeout] is ignored: a call's context bounds it.
 func NewClient(opts ...kgo.Opt) (*Client, error) {
 	defaults := []kgo.Opt{
 		kgo.ProducerLinger(0),                      // Produce waits, so lingering would only add to its time
@@ -56,7 +60,7 @@ func NewClient(opts ...kgo.Opt) (*Client, error) {
 		kgo.FetchMaxBytes(16 << 20),
 		kgo.AlwaysRetryEOF(), // a proxy hangs up at once while its broker is down
 	}
-	c := &Client{options: slices.Concat(defaults, opts), turn: semaphore.NewWeighted(1)}
+	c := &Client{options: slices.Concat(defaults, opts), turn: semaphore.NewWeighted(1), topicIDs: topicIDs{purging: wake.NewLock(), byName: map[string]topicID{}}}
 	if err := c.readOptions(); err != nil {
 		return nil, fmt.Errorf("kafka client: %w: %w", partlog.ErrInvalid, err)
 	}
@@ -79,6 +83,12 @@ func (c *Client) readOptions() error {
 	cancel()
 	probe, err := c.connect(kgo.WithContext(ended))
 	if err != nil {
+		// franz-go would only say that a group is missing.
+		if inGroup, stillErr := c.connect(kgo.WithContext(ended), kgo.ConsumerGroup("any")); stillErr == nil {
+			inGroup.Close()
+			return errors.New("Consume commits by itself and has its own rebalance callbacks, so leave out DisableAutoCommit, " +
+				"GreedyAutoCommit, AutoCommitMarks, AutoCommitCallback, OnPartitionsAssigned, OnPartitionsRevoked and OnPartitionsLost")
+		}
 		return err
 	}
 	defer probe.Close()

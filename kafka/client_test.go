@@ -52,7 +52,7 @@ func holdNext(t *testing.T, fake *kfake.Cluster, key kmsg.Key) (held <-chan bool
 	return arrived, release
 }
 
-func producing(t *testing.T, c *Client, topic string, rs ...partlog.Record) *job {
+func producing(t *testing.T, c partlog.Client, topic string, rs ...partlog.Record) *job {
 	return start(t, func(ctx context.Context, _ *job) error {
 		_, err := c.Produce(ctx, topic, rs...)
 		return err
@@ -62,21 +62,41 @@ func producing(t *testing.T, c *Client, topic string, rs ...partlog.Record) *job
 func TestOptionsThatBreakAPromiseAreRefused(t *testing.T) {
 	seeds := kgo.SeedBrokers(startFake(t).ListenAddrs()...)
 	for says, options := range map[string][]kgo.Opt{
-		"RequiredAcks":    {kgo.RequiredAcks(kgo.LeaderAck()), kgo.DisableIdempotentWrite()},
-		"TransactionalID": {kgo.TransactionalID("id")},
-		"ManualFlushing":  {kgo.ManualFlushing()},
-		"Always":          {kgo.DefaultProduceTopic("t"), kgo.DefaultProduceTopicAlways()},
-		"group":           {kgo.ConsumerGroup("g")},
-		"topics":          {kgo.ConsumeTopics("t")},
-		"GroupConfig":     {kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{"t": {0: kgo.NewOffset()}})},
-		"Inflight":        {kgo.DisableIdempotentWrite(), kgo.MaxProduceRequestsInflightPerBroker(2)},
-		"BlockRebalance":  {kgo.BlockRebalanceOnPoll()},
-		"batch bytes":     {kgo.ProducerBatchMaxBytes(1)},
+		"RequiredAcks":              {kgo.RequiredAcks(kgo.LeaderAck()), kgo.DisableIdempotentWrite()},
+		"TransactionalID":           {kgo.TransactionalID("id")},
+		"ManualFlushing":            {kgo.ManualFlushing()},
+		"Always":                    {kgo.DefaultProduceTopic("t"), kgo.DefaultProduceTopicAlways()},
+		"group":                     {kgo.ConsumerGroup("g")},
+		"topics":                    {kgo.ConsumeTopics("t")},
+		"GroupConfig":               {kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{"t": {0: kgo.NewOffset()}})},
+		"Inflight":                  {kgo.DisableIdempotentWrite(), kgo.MaxProduceRequestsInflightPerBroker(2)},
+		"BlockRebalance":            {kgo.BlockRebalanceOnPoll()},
+		"Consume commits by itself": {kgo.DisableAutoCommit()},
+		"AutoCommitMarks":           {kgo.AutoCommitMarks()},
+		"GreedyAutoCommit":          {kgo.GreedyAutoCommit()},
+		"OnPartitionsAssigned":      {kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) {})},
+		"OnPartitionsRevoked":       {kgo.OnPartitionsRevoked(func(context.Context, *kgo.Client, map[string][]int32) {})},
+		"batch bytes":               {kgo.ProducerBatchMaxBytes(1)},
 	} {
 		_, err := NewClient(append(options, seeds)...)
 		require.ErrorIs(t, err, partlog.ErrInvalid, says)
 		require.ErrorContains(t, err, says)
 	}
+}
+
+func TestOptionsThatConsumeSetsAreOverridden(t *testing.T) {
+	t.Parallel()
+	k := connect(t, startFake(t).ListenAddrs(),
+		kgo.ConsumeStartOffset(kgo.NewOffset().AtEnd()), kgo.ConsumeResetOffset(kgo.NewOffset().AtEnd()),
+		kgo.FetchIsolationLevel(kgo.ReadUncommitted()), kgo.AutoCommitInterval(time.Second),
+		kgo.OnOffsetsFetched(func(context.Context, *kgo.Client, *kmsg.OffsetFetchResponse) error { return io.EOF }),
+		kgo.AdjustFetchOffsetsFn(func(context.Context, map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
+			return nil, io.EOF
+		}))
+	topic := k.newTopic(1)
+	k.transact(topic, numbered(0, 1))(kgo.TryAbort)
+	produce(t, k, topic, numbered(1, 2)...)
+	require.Equal(t, []string{"1"}, values(consume(t, k, groupOn(topic), nil).take(1)))
 }
 
 func TestTLSAndSASLReachEveryConnection(t *testing.T) {

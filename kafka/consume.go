@@ -171,6 +171,11 @@ func (m *member) poll(ctx context.Context) error {
 // DeadLetter implements [runner.Source].
 func (m *member) DeadLetter(ctx context.Context, letter partlog.Record) error {
 	_, err := m.client.Produce(ctx, m.group.DeadLetter, letter)
+	if errors.Is(err, partlog.ErrNotFound) {
+		if err = m.client.ensureDeadLetter(ctx, m.group.DeadLetter); err == nil {
+			return errors.New("its topic had been deleted, and has been created again")
+		}
+	}
 	if lasting(err) {
 		return runner.Permanent(err)
 	}

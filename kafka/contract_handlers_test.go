@@ -147,3 +147,19 @@ func rebalanceIsClean(t *testing.T, b backend) {
 	}
 	require.Zero(t, written)
 }
+
+func aLetterThatFailsAgainHasOneSetOfHeaders(t *testing.T, b backend) {
+	topics := []string{b.newTopic(1), newName("dead"), newName("deader")}
+	produce(t, b, topics[0], numbered(0, 1)...)
+	for i := range 2 {
+		g := groupOn(topics[i])
+		g.DeadLetter = topics[i+1]
+		j := consume(t, b, g, func(context.Context, partlog.Record) error { return partlog.Permanent(errHandler) })
+		b.awaitCommitted(g.Name, topics[i], 1)
+		j.stop()
+	}
+	require.Equal(t, []partlog.Header{
+		{Key: "number", Value: []byte("0")}, {Key: "partlog-topic", Value: []byte(topics[1])}, {Key: "partlog-partition", Value: []byte("0")},
+		{Key: "partlog-offset", Value: []byte("0")}, {Key: "partlog-attempts", Value: []byte("1")}, {Key: "partlog-error", Value: []byte(errHandler.Error())},
+	}, consume(t, b, groupOn(topics[2]), nil).take(1)[0].Headers)
+}

@@ -30,6 +30,9 @@ func contract(t *testing.T, open func(*testing.T) backend) {
 		"a start is resolved once":                 startIsResolvedOnce,
 		"deleted records are a gap":                deletedRecordsAreAGap,
 		"failures are retried, then dead letters":  failuresAreRetriedThenBuried,
+		"a second letter has one set of headers":   aLetterThatFailsAgainHasOneSetOfHeaders,
+		"letters outlive their topic":              lettersOutliveTheirTopic,
+		"produce follows a recreated topic":        produceFollowsARecreatedTopic,
 		"a failure for good is not committed":      failureIsNotCommitted,
 		"handlers drain at shutdown":               handlersDrain,
 		"workers keep each key in order":           workersKeepKeysInOrder,
@@ -181,7 +184,7 @@ func groupsBeginAtTheirStart(t *testing.T, b backend) {
 		3: partlog.AtOffset(3),
 		4: partlog.From(partlog.Position{Topic: topic, Offset: 4}),
 		5: partlog.AtTime(longAgo.Add(5 * time.Second)),
-		7: partlog.AtTime(longAgo.Add(6*time.Second + time.Microsecond)),
+		7: partlog.AtTime(longAgo.Add(6*time.Second + time.Millisecond)),
 	} {
 		g := groupOn(topic)
 		g.Start = from

@@ -1,6 +1,8 @@
 package kafka
 
 import (
+	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -16,6 +18,8 @@ const (
 	recordOverhead = 256
 	// batchPrefix is the length before a batch, which franz-go counts towards its limit.
 	batchPrefix = 4
+	// franz-go counts time in 64 bits of nanoseconds, which end here.
+	lastMilli = math.MaxInt64 / 1_000_000
 )
 
 func weight(r *partlog.Record) int64 { return recordOverhead + int64(runner.Size(r)) }
@@ -27,6 +31,9 @@ type screen struct {
 }
 
 func (s *screen) check(r *partlog.Record, batchBytes int32) error {
+	if !r.Time.Before(time.UnixMilli(lastMilli + 1)) {
+		return fmt.Errorf("%w: record time %v is after April 2262, the last that franz-go can send", partlog.ErrInvalid, r.Time)
+	}
 	s.builder.Reset()
 	return s.builder.Add(r, s.now, int(batchBytes)-batchPrefix)
 }
@@ -59,12 +66,19 @@ func detach(r *kgo.Record, size int) {
 	}
 }
 
+// storedMillis undoes franz-go's multiplication by a million, also where that has overflowed and put 2300 in 1715.
+// A million is 64 times 15,625, and multiplying by an odd number can be undone in spite of an overflow.
+func storedMillis(fetched time.Time) int64 {
+	const inverse = 0x790fb65668c26139 // of 15,625, modulo 2^64
+	return fetched.UnixNano() * inverse >> 6
+}
+
 func fromKafka(in *kgo.Record) partlog.Record {
 	r := partlog.Record{
 		Key: slices.Clip(in.Key), Value: slices.Clip(in.Value),
 		Location: partlog.Location{Topic: in.Topic, Partition: int(in.Partition), Offset: in.Offset, Epoch: in.LeaderEpoch},
 	}
-	if millis := in.Timestamp.UnixMilli(); millis != -1 { // Kafka's "no time"
+	if millis := storedMillis(in.Timestamp); millis != -1 { // Kafka's "no time"
 		r.Time = time.UnixMilli(millis)
 	}
 	if len(in.Headers) > 0 {

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/partlog/partlog"
 	"github.com/partlog/partlog/internal/cluster/engine"
 	"github.com/partlog/partlog/internal/hidden"
+	"github.com/partlog/partlog/internal/storage/datadir"
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
@@ -81,6 +83,7 @@ func (e *exporter) export(ctx context.Context, t *engine.Topic) (err error) {
 // claim makes the folder for the unfinished export, which also keeps a second export out.
 func (e *exporter) claim() error {
 	entries, err := e.fs.List(e.dir)
+	entries = slices.DeleteFunc(entries, func(e vfs.Entry) bool { return datadir.IsLitter(e.Name) })
 	if len(entries) > 0 {
 		return fmt.Errorf("%w: the folder is not empty: it holds %q", partlog.ErrInvalid, entries[0].Name)
 	}

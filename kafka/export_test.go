@@ -195,3 +195,10 @@ func TestCleanUpWaitsForASlowExport(t *testing.T) {
 		require.Zero(t, c.Stats().Topics["t"].Bytes, "and then goes on")
 	})
 }
+
+func TestExportTakesAFreshVolumeForEmpty(t *testing.T) {
+	local, volume := outbox(t, "t", 1).Cluster, t.TempDir()
+	require.NoError(t, os.Mkdir(filepath.Join(volume, "lost+found"), 0o700))
+	require.NoError(t, Export(t.Context(), ensure(t, local, "t", partlog.TopicConfig{}), volume))
+	require.DirExists(t, filepath.Join(volume, "t-0"))
+}

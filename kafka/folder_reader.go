@@ -58,6 +58,8 @@ func openFolder(fsys vfs.FS, dir string) (*folder, error) {
 		case strings.HasSuffix(e.Name, ".log.swap"):
 			return nil, fmt.Errorf("%s: %w: the broker stopped in the middle of a compaction; start it and stop it cleanly",
 				filepath.Join(dir, e.Name), partlog.ErrInvalid)
+		case logdir.IsRedpandas(e.Name):
+			return nil, fmt.Errorf("%s: %w: %w: it is in Redpanda's format, not Kafka's", filepath.Join(dir, e.Name), partlog.ErrInvalid, errors.ErrUnsupported)
 		case ok && name.Ending == logdir.Log && !name.Staged:
 			f.bases = append(f.bases, name.Base)
 		}

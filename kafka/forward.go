@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/partlog/partlog"
@@ -21,8 +20,6 @@ import (
 const (
 	pollRecords         = 64 << 10
 	defaultForwardDrain = 5 * time.Second
-	// longestOutage keeps the forwarder in its group while it waits for Kafka.
-	longestOutage = 100 * 365 * 24 * time.Hour
 )
 
 // ForwardConfig configures one call of [Forward].
@@ -47,8 +44,8 @@ type ForwardConfig struct {
 // keys, headers and times. It commits only what Kafka has acknowledged, so that it loses nothing when either side
 // dies, and may then repeat records. It rides out an outage of any length, and logs it to the cluster's Logger.
 //
-// A topic that Kafka lacks is created with as many partitions; one with fewer is ErrConfigMismatch. When ctx ends,
-// Forward commits and returns nil.
+// A topic that Kafka lacks is created with as many partitions and no limit on age or size; one with fewer is
+// ErrConfigMismatch, and one that would drop the records gets a warning. When ctx ends, Forward commits and returns nil.
 func Forward(ctx context.Context, from *partlog.Cluster, to *Client, c ForwardConfig) error {
 	err := forward(ctx, from, to, c)
 	if err == nil || ctx.Err() != nil && errors.Is(err, ctx.Err()) {
@@ -110,7 +107,8 @@ func (f *forwarder) run(ctx context.Context, to *Client) (err error) {
 		f.sender.routes[name] = r
 	}
 	f.consumer, err = f.from.NewConsumer(ctx, partlog.ConsumerConfig{
-		Group: f.Group, Topics: f.Topics, Start: f.Start, OnGap: f.OnGap, MaxPollTime: longestOutage,
+		Group: f.Group, Topics: f.Topics, Start: f.Start, OnGap: f.OnGap,
+		MaxPollTime: century, // it stays in its group while it waits for Kafka
 	})
 	if err != nil {
 		return err
@@ -174,15 +172,12 @@ func (f *forwarder) bury(ctx context.Context, r partlog.Record, cause error) err
 		return refusal
 	}
 	f.engine.Logger.Warn("record goes to the dead-letter topic", "group", f.Group, "error", refusal)
-	headers := append(slices.Clip(r.Headers),
-		partlog.Header{Key: runner.HeaderTopic, Value: []byte(r.Topic)},
-		partlog.Header{Key: runner.HeaderPartition, Value: []byte(strconv.Itoa(r.Partition))},
-		partlog.Header{Key: runner.HeaderOffset, Value: strconv.AppendInt(nil, r.Offset, 10)},
-		partlog.Header{Key: runner.HeaderAttempts, Value: []byte("1")},
-		partlog.Header{Key: runner.HeaderError, Value: []byte(cause.Error())},
-	)
+	letter := runner.Letter(r, 1, cause)
 	err := persist(ctx, f.warn, func() error {
-		_, err := f.from.Produce(ctx, f.DeadLetter, partlog.Record{Key: r.Key, Value: r.Value, Headers: headers})
+		if err := f.ensureDeadLetter(ctx); err != nil { // it may have been deleted
+			return err
+		}
+		_, err := f.from.Produce(ctx, f.DeadLetter, letter)
 		return err
 	})
 	if err != nil {

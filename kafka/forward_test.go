@@ -271,3 +271,15 @@ func TestForwardEndsOnWhatWaitingCannotCure(t *testing.T) {
 	committed, _ := forwarded(t, local)
 	require.Zero(t, committed)
 }
+
+func TestALetterThatKafkaRefusesAgainHasOneSetOfHeaders(t *testing.T) {
+	t.Parallel()
+	local, k := outbox(t, "t", 1).Cluster, connect(t, startFake(t).ListenAddrs())
+	produce(t, local, "t", partlog.Record{Value: make([]byte, 2<<20), Headers: []partlog.Header{{Key: "partlog-topic", Value: []byte("stale")}}})
+	j := forwarding(t, local, k, ForwardConfig{Topics: []string{"t"}, DeadLetter: "dead"})
+	j.awaitForwarded(local)
+	j.stop()
+	headers := stored(t, local, "dead")[0].Headers
+	require.Len(t, headers, 5)
+	require.Equal(t, partlog.Header{Key: "partlog-topic", Value: []byte("t")}, headers[0])
+}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 	"time"
 
 	"github.com/partlog/partlog"
@@ -20,8 +19,9 @@ import (
 // read-committed consumer sees, at the same offsets and with the same times: nothing of aborted transactions, and
 // nothing from the first open one on. It has the default settings, which AlterTopic can change.
 //
-// Several folders named <topic>-<n> must be all of one topic's, and keep their numbers. Otherwise the folders become
-// partitions 0, 1 and so on in the order given.
+// Several folders named <topic>-<n> must be all of one topic's, and keep their numbers. Folders with other names
+// become partitions 0, 1 and so on in the order given. Those that a broker has left over, whose names end in -delete,
+// -future or -stray, are skipped. A numbering that is in doubt is ErrInvalid.
 //
 // The topic appears whole or not at all, even after a crash. One that exists is ErrConflict. Damage is ErrCorrupt
 // and names the file; the formats from before Kafka 0.11 also match [errors.ErrUnsupported].
@@ -37,7 +37,7 @@ func Import(ctx context.Context, into *partlog.Cluster, topic string, partitionD
 
 func importFolders(ctx context.Context, into *partlog.Cluster, topic string, dirs []string) error {
 	e := *hidden.Of(into)
-	dirs, err := inPartitionOrder(dirs)
+	dirs, err := inPartitionOrder(dirs, e.Logger)
 	if err = errors.Join(err, e.CanStage(topic)); err != nil {
 		return err
 	}
@@ -56,38 +56,6 @@ func importFolders(ctx context.Context, into *partlog.Cluster, topic string, dir
 		return nil
 	}
 	return e.Stage(ctx, topic, len(dirs), fill)
-}
-
-// inPartitionOrder goes by the folders' names where it can: a shell sorts t-10 before t-2, and a partition that is
-// left out or misplaced would move keys.
-func inPartitionOrder(dirs []string) ([]string, error) {
-	given, ordered := make([]string, len(dirs)), make([]string, len(dirs))
-	numbered := len(dirs) > 1
-	for i, dir := range dirs {
-		var err error
-		if given[i], err = filepath.Abs(dir); err != nil || dir == "" {
-			return nil, errors.Join(fmt.Errorf("%w: the folder %q", partlog.ErrInvalid, dir), err)
-		}
-		_, _, ok := splitFolderName(given[i])
-		numbered = numbered && ok
-	}
-	if !numbered {
-		return given, nil
-	}
-	first, _, _ := splitFolderName(given[0])
-	for _, dir := range given {
-		switch topic, n, _ := splitFolderName(dir); {
-		case topic != first:
-			return nil, fmt.Errorf("%w: %s and %s are of different topics", partlog.ErrInvalid, given[0], dir)
-		case n >= len(dirs):
-			return nil, fmt.Errorf("%w: %s is partition %d, but only %d folders are given", partlog.ErrInvalid, dir, n, len(dirs))
-		case ordered[n] != "":
-			return nil, fmt.Errorf("%w: %s and %s are both partition %d", partlog.ErrInvalid, ordered[n], dir, n)
-		default:
-			ordered[n] = dir
-		}
-	}
-	return ordered, nil
 }
 
 // A committedLog is a folder whose transactions' outcomes are known.

@@ -18,9 +18,9 @@ import (
 // was written. An error is a *partlog.ProduceError, and only records that it marks ErrUnknownOutcome may still
 // appear. Produce keeps none of the caller's slices.
 //
-// A record that is invalid, or larger than [kgo.ProducerBatchMaxBytes], fails the whole call before anything is sent.
-// Otherwise a partition's records stay in order, but may go in several batches. Produce rides out a broker that is
-// down until ctx ends; records that were on their way then go on being sent, until Close.
+// A record that is invalid, dated after April 2262, or larger than [kgo.ProducerBatchMaxBytes], fails the whole call
+// before anything is sent. Otherwise a partition's records stay in order, but may go in several batches. Produce
+// rides out a broker that is down until ctx ends; records that were on their way then go on being sent, until Close.
 func (c *Client) Produce(ctx context.Context, topic string, rs ...partlog.Record) ([]partlog.Location, error) {
 	locations := slices.Repeat([]partlog.Location{{Topic: topic, Offset: -1}}, len(rs))
 	answers, err := c.produce(ctx, topic, rs)
@@ -65,7 +65,9 @@ func (c *Client) produce(ctx context.Context, topic string, rs []partlog.Record)
 	if err := c.reach(ctx, c.warnUnreached); err != nil {
 		return nil, fmt.Errorf("topic %q: no broker has been reached: %w", topic, err)
 	}
+	id := c.producingTo(ctx, topic)
 	answers, err := c.send(ctx, c.shared, topic, rs, nil)
+	c.followRecreated(ctx, topic, id, rs, answers)
 	if err == nil && slices.ContainsFunc(answers, func(a answer) bool { return blamesRecord(a.err) }) {
 		c.appeal(ctx, topic, rs, answers)
 	}

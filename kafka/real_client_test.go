@@ -27,6 +27,9 @@ func TestRealBrokerBehavesAsKfakeDoes(t *testing.T) {
 		"only committed transactions are seen": consumeSeesOnlyCommitted,
 		"a commit beyond the log goes back":    commitBeyondTheLog,
 		"a deleted topic ends Consume":         deletedTopicEndsConsume,
+		"Forward follows a recreated topic":    forwardFollowsARecreatedTopic,
+		"Forward warns of what is dropped":     forwardWarnsOfDrops,
+		"created topics keep everything":       createdTopicsKeepEverything,
 		"Forward finds what is too large":      forwardFindsRefusals,
 	} {
 		t.Run(name, func(t *testing.T) {

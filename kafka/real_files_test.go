@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -110,19 +109,6 @@ func TestRealDumpLogSegmentsFindsOurFilesValid(t *testing.T) {
 	require.Less(t, check(c, true), 1500)
 }
 
-// adopt follows the steps in docs/kafka.md, with the broker stopped.
-func (b *realBroker) adopt(t *testing.T, export string) {
-	for _, folder := range glob(t, export, "*") {
-		target := filepath.Join(b.logDir(), filepath.Base(folder))
-		for _, file := range glob(t, target, "*") {
-			if filepath.Base(file) != "partition.metadata" {
-				require.NoError(t, os.Remove(file))
-			}
-		}
-		require.NoError(t, os.CopyFS(target, os.DirFS(folder)))
-	}
-}
-
 func TestRealBrokerServesAnExport(t *testing.T) {
 	b := realKafka(t)
 	k, local := b.connect(t), partlogtest.New(t, partlog.Options{})
@@ -151,9 +137,10 @@ func TestRealBrokerServesAnExport(t *testing.T) {
 	for name := range topics {
 		dir := t.TempDir()
 		require.NoError(t, Export(t.Context(), ensure(t, local.Cluster, name, partlog.TopicConfig{}), dir))
-		b.adopt(t, dir)
+		said, err := adopt(t, dir, b.logDir())
+		require.NoError(t, err, said)
+		require.Empty(t, said)
 	}
-	require.NoError(t, os.Remove(filepath.Join(b.logDir(), ".kafka_cleanshutdown")))
 	b.start(t)
 
 	for name, cfg := range topics {

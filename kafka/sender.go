@@ -60,7 +60,8 @@ type route struct {
 	to   string
 	// windows says how many records of each partition go in one send. 0 is before the first answer, when it is one:
 	// until franz-go knows a partition, it can fail a record and still write the next.
-	windows []int
+	windows   []int
+	retention retention
 }
 
 // A sender writes runs to Kafka. It has a producer of its own, which sends only when flushed. So a partition's records
@@ -86,12 +87,8 @@ func (s *sender) connect(ctx context.Context) (err error) {
 	}
 	for name, r := range s.routes {
 		state := r.from.State()
-		var configs map[string]*string
-		if state.Settings.Compact {
-			configs = map[string]*string{"cleanup.policy": new("compact")}
-		}
 		want := len(state.Partitions)
-		have, err := s.client.ensureTopic(ctx, r.to, want, configs)
+		have, err := s.client.ensureTopic(ctx, r.to, want, state.Settings)
 		switch {
 		case err != nil:
 			return err
@@ -100,7 +97,7 @@ func (s *sender) connect(ctx context.Context) (err error) {
 		case have > want:
 			s.logger.Warn("Kafka's topic has more partitions, so its other producers will place keys elsewhere", "topic", r.to)
 		}
-		r.windows = make([]int, want)
+		r.windows, r.retention = make([]int, want), s.client.checkSettings(ctx, r.to, state.Settings, s.logger)
 	}
 	s.producer, err = s.client.newProducer(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ManualFlushing())
 	return err
@@ -161,6 +158,7 @@ func (s *sender) buffer(r *run, answers *sync.WaitGroup) {
 			break
 		}
 	}
+	route.retention.warnOnce(waiting[:r.sent], s.screen.now)
 	answers.Add(r.sent)
 	answer := func(_ *kgo.Record, err error) { // franz-go answers one at a time, and in order within a partition
 		if r.failure == nil {

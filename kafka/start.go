@@ -26,7 +26,7 @@ func (c *Client) prepare(ctx context.Context, g partlog.GroupConfig) (map[topicp
 		}
 	}
 	if g.DeadLetter != "" {
-		if _, err := c.ensureTopic(ctx, g.DeadLetter, 1, nil); err != nil {
+		if err := c.ensureDeadLetter(ctx, g.DeadLetter); err != nil {
 			return nil, fmt.Errorf("DeadLetter: %w", err)
 		}
 	}
@@ -94,11 +94,7 @@ func (c *Client) resolve(ctx context.Context, from feed.Start, topics []string) 
 	case from.Latest: // before any open transaction, whose records would otherwise be missed
 		return listed(c.admin.ListCommittedOffsets(ctx, topics...))
 	case from.Time != nil: // negative times have special meanings to Kafka
-		millis := from.Time.UnixMilli()
-		if from.Time.Nanosecond()%1e6 != 0 {
-			millis++
-		}
-		return listed(c.admin.ListOffsetsAfterMilli(ctx, max(millis, 0), topics...))
+		return listed(c.admin.ListOffsetsAfterMilli(ctx, max(from.Time.UnixMilli(), 0), topics...))
 	}
 	return listed(c.admin.ListStartOffsets(ctx, topics...))
 }

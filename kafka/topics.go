@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/partlog/partlog"
+	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/internal/wake"
 )
@@ -21,19 +22,26 @@ const (
 	newTopicPause = 50 * time.Millisecond
 )
 
-// partitions returns how many a topic has now. kadm would answer from a cache.
-func (c *Client) partitions(ctx context.Context, topic string) (int, error) {
+// describe returns a topic as it is now. kadm would answer from a cache.
+func (c *Client) describe(ctx context.Context, topic string) (kmsg.MetadataResponseTopic, error) {
 	request := kmsg.NewPtrMetadataRequest()
 	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &topic}}
+	reply, err := request.RequestWith(ctx, c.shared)
+	if err != nil {
+		return kmsg.MetadataResponseTopic{}, err
+	}
+	if len(reply.Topics) != 1 {
+		return kmsg.MetadataResponseTopic{}, fmt.Errorf("the broker describes %d topics", len(reply.Topics))
+	}
+	return reply.Topics[0], kerr.ErrorForCode(reply.Topics[0].ErrorCode)
+}
+
+// partitions returns how many a topic has now.
+func (c *Client) partitions(ctx context.Context, topic string) (int, error) {
 	for look := 1; ; look++ {
-		reply, err := request.RequestWith(ctx, c.shared)
-		if err == nil && len(reply.Topics) != 1 {
-			err = fmt.Errorf("the broker describes %d topics", len(reply.Topics))
-		} else if err == nil {
-			err = kerr.ErrorForCode(reply.Topics[0].ErrorCode)
-		}
+		described, err := c.describe(ctx, topic)
 		if err == nil {
-			return len(reply.Topics[0].Partitions), nil
+			return len(described.Partitions), nil
 		}
 		if !errors.Is(err, kerr.UnknownTopicOrPartition) || look == newTopicLooks || wake.Sleep(ctx, newTopicPause) != nil {
 			return 0, fmt.Errorf("topic %q on Kafka: %w", topic, translate(err))
@@ -42,12 +50,17 @@ func (c *Client) partitions(ctx context.Context, topic string) (int, error) {
 }
 
 // ensureTopic returns how many partitions a topic has. It looks before it creates, since creating needs an ACL of its own.
-func (c *Client) ensureTopic(ctx context.Context, topic string, partitions int, configs map[string]*string) (int, error) {
+func (c *Client) ensureTopic(ctx context.Context, topic string, partitions int, like registry.Settings) (int, error) {
 	if have, err := c.partitions(ctx, topic); !errors.Is(err, partlog.ErrNotFound) {
 		return have, err
 	}
 	const brokersDefault = -1
+	configs := keeping(like, c.batchBytes(topic))
 	_, err := c.admin.CreateTopic(ctx, int32(partitions), brokersDefault, configs, topic)
+	if isAny(err, kerr.PolicyViolation, kerr.InvalidConfig) { // a managed Kafka may limit the others
+		c.logger.Warn("Kafka refuses a new topic's settings, so it gets the broker's defaults", "topic", topic, "error", err)
+		_, err = c.admin.CreateTopic(ctx, int32(partitions), brokersDefault, map[string]*string{cleanupPolicy: configs[cleanupPolicy]}, topic)
+	}
 	if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
 		return 0, fmt.Errorf("create topic %q on Kafka: %w", topic, translate(err))
 	}
@@ -56,6 +69,11 @@ func (c *Client) ensureTopic(ctx context.Context, topic string, partitions int, 
 		return 0, fmt.Errorf("topic %q has been created on Kafka, but is not served yet", topic)
 	}
 	return have, err
+}
+
+func (c *Client) ensureDeadLetter(ctx context.Context, topic string) error {
+	_, err := c.ensureTopic(ctx, topic, 1, registry.Settings{})
+	return err
 }
 
 // keyOf names a partition with no topic id, since partlog's ids mean nothing to Kafka.

@@ -33,6 +33,9 @@ var MetadataFiles = [2]string{"metadata.0", "metadata.1"}
 // litter is what operating systems leave in an empty volume or folder.
 var litter = []string{"lost+found", "Thumbs.db", "desktop.ini", "System Volume Information", "$RECYCLE.BIN"}
 
+// IsLitter reports whether a folder that holds this name may still count as empty.
+func IsLitter(name string) bool { return slices.Contains(litter, name) }
+
 // numberAfter returns the number in text, or -1 unless text is exactly the prefix and a number.
 func numberAfter(prefix, text string) int {
 	n, err := strconv.Atoi(strings.TrimPrefix(text, prefix))
@@ -100,7 +103,7 @@ func (d *Dir) inspect(disk vfs.FS, dir string) (marked bool, err error) {
 			d.HasBrokers = true
 		case slices.Contains(MetadataFiles[:], e.Name):
 			hasMetadata = true
-		case e.Name != lockFile && e.Name != formatFile+".tmp" && !strings.HasPrefix(e.Name, ".") && !slices.Contains(litter, e.Name):
+		case e.Name != lockFile && e.Name != formatFile+".tmp" && !strings.HasPrefix(e.Name, ".") && !IsLitter(e.Name):
 			foreign = e.Name
 		}
 	}
