@@ -107,6 +107,11 @@ func (c *Cluster) groupStart(ctx context.Context, start Start, names []string, a
 	if err != nil || len(hidden.Of(&start).Positions) == 0 {
 		return positions, err
 	}
+	if given := hidden.Of(&start); given.OnlyListed {
+		positions = slices.DeleteFunc(positions, func(at Position) bool {
+			return !slices.ContainsFunc(given.Positions, func(p Position) bool { return p.Partition == at.Partition })
+		})
+	}
 	for i, at := range positions {
 		p := c.groups.partition(at)
 		if p == nil {

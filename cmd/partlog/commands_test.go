@@ -183,6 +183,34 @@ func TestSeekMovesAllPartitionsOrOne(t *testing.T) {
 	require.Equal(t, []string{"g t 0 0 1 2 1", "g t 1 0 0 1 1"}, unaligned(output(t, "groups", dir))[1:])
 }
 
+func TestSeekMendsOnePartitionWhateverTheOthersCommitsAre(t *testing.T) {
+	dir, c, topic := application(t, 1, partlog.TopicConfig{Partitions: 2})
+	require.NoError(t, c.SeekGroup(t.Context(), "g", "t", partlog.Earliest()))
+	for n := range 2 {
+		put(t, topic, n, "a", "b", "c")
+		deleteBefore(t, topic, n, 2)
+	}
+	require.NoError(t, c.Close())
+	require.Equal(t, []string{"g t 0 2 2 3 1", "g t 1 2 0 3 1"}, unaligned(output(t, "seek", dir, "g", "t", "earliest", "--partition", "0"))[1:],
+		"the other partition keeps its gap, for the group to hear of")
+	require.Equal(t, []string{"g t 0 2 2 3 1", "g t 1 2 3 3 0"}, unaligned(output(t, "seek", dir, "g", "t", "3", "--partition", "1"))[1:])
+	require.Equal(t, []string{"new t 0 2 2 3 1", "new t 1 2 3 3 0"}, unaligned(feed(t, "", "seek", dir, "new", "t", "3", "--partition", "1").out)[1:])
+}
+
+func TestNumbersWithLeadingZerosAreDecimal(t *testing.T) {
+	dir := newPath(t)
+	for text, want := range map[string]string{"010": "10", "09": "9", "+011": "11", "0x2": "2"} {
+		output(t, "produce", dir, "t"+want, "--partitions", text)
+		require.Contains(t, output(t, "topics", dir, "--json"), `"t`+want+`","partitions":`+want+",")
+	}
+	feed(t, "", "read", dir, "t9", "--partition", "010").fails(t, "10")
+	feed(t, "", "seek", dir, "g", "t9", "0", "--partition", "010").fails(t, "10")
+	feed(t, "", "read", dir, "t9", "--partition", "08", "--from", "010").fails(t, "offset 10")
+	for _, text := range []string{"", "1.5", "1e1", "99999999999999999999"} {
+		require.Equal(t, exitUsage, feed(t, "", "read", dir, "t9", "--partition="+text).exit, text)
+	}
+}
+
 func TestVerifyFindsDamageAndRepairNamesWhatWasLost(t *testing.T) {
 	dir, c, topic := application(t, 1, partlog.TopicConfig{})
 	put(t, topic, 0, "first", "second", "third")

@@ -29,6 +29,9 @@ func (cmd dumpCommand) Run(ctx context.Context, c *console) error {
 			return err
 		}
 	}
+	if d.foreign > 0 {
+		return fmt.Errorf("found %s in another format than Kafka's", counted(d.foreign, "file"))
+	}
 	if d.faults > 0 {
 		return fmt.Errorf("found %s", counted(d.faults, "fault"))
 	}
@@ -63,9 +66,10 @@ func segmentFiles(path string) (files []string, err error) {
 // A dumper reads the files themselves and no side file, so it also shows what a log would hide or refuse.
 type dumper struct {
 	*console
-	codecs record.Codecs
-	next   int64 // the offset after the last intact batch
-	faults int
+	codecs  record.Codecs
+	next    int64 // the offset after the last intact batch
+	faults  int
+	foreign int // files
 }
 
 func (d *dumper) file(ctx context.Context, path string) error {
@@ -80,6 +84,10 @@ func (d *dumper) file(ctx context.Context, path string) error {
 	}
 	err = d.print(segmentLine{"segment", path, size})
 	s := &scanner{file: file, size: size}
+	if format := s.otherFormat(filepath.Base(path)); format != "" && err == nil {
+		d.foreign++
+		return d.print(pieceLine{Type: foreign, Bytes: size, Error: format})
+	}
 	for at := int64(0); at < size && err == nil; {
 		var p piece
 		if p, err = s.pieceAt(ctx, at); err == nil {

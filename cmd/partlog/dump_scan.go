@@ -25,9 +25,10 @@ type pieceKind string
 const (
 	intact  pieceKind = "batch"
 	damaged pieceKind = "damaged"
-	torn    pieceKind = "torn"   // a last batch that ends early, as a crash or a write under way leaves it
-	legacy  pieceKind = "legacy" // from before Kafka 0.11
-	unused  pieceKind = "unused" // zeros to the end of the file, which is preallocated space
+	torn    pieceKind = "torn"    // a last batch that ends early, as a crash or a write under way leaves it
+	legacy  pieceKind = "legacy"  // from before Kafka 0.11
+	foreign pieceKind = "foreign" // a whole file in another format
+	unused  pieceKind = "unused"  // zeros to the end of the file, which is preallocated space
 )
 
 // A piece is a run of a segment's bytes. Every byte is in one.

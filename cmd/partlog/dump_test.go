@@ -67,6 +67,25 @@ func TestDumpTakesNoSideFileForADamagedSegment(t *testing.T) {
 	}
 }
 
+func TestDumpNamesAnotherFormat(t *testing.T) {
+	// Redpanda's header is little-endian: its own checksum, the size, the offset and the type come first.
+	redpanda := append(make([]byte, 61), "records"...)
+	binary.LittleEndian.PutUint32(redpanda[4:], uint32(len(redpanda)))
+	redpanda[16] = 1
+	named := filepath.Join(t.TempDir(), "0-1-v1.log")
+	require.NoError(t, os.WriteFile(named, redpanda, 0o600))
+	binary.LittleEndian.PutUint32(redpanda, crc32.Checksum(redpanda[4:61], crc32.MakeTable(crc32.Castagnoli)))
+
+	for path, format := range map[string]string{
+		filepath.Dir(named): "Redpanda", segmentOf(t, redpanda): "Redpanda",
+		segmentOf(t, []byte("\x1f\x8b\x08"), redpanda): "gzip", segmentOf(t, []byte("\x28\xb5\x2f\xfd")): "zstd",
+	} {
+		out := feed(t, "", "dump", path).fails(t, "another format")
+		require.Regexp(t, "foreign at byte 0.*"+format, out)
+		require.NotContains(t, out, "damaged")
+	}
+}
+
 func TestDumpAccountsForEveryByteAndGoesOnAfterDamage(t *testing.T) {
 	valued := func(offset int64, value []byte) []byte {
 		return batchOf(t, offset, record.None, record.Record{Value: value})

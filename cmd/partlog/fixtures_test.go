@@ -79,6 +79,13 @@ func put(t *testing.T, topic *partlog.Topic, partition int, values ...string) {
 	}
 }
 
+func deleteBefore(t *testing.T, topic *partlog.Topic, partition int, offset int64) {
+	t.Helper()
+	p, err := topic.Partition(partition)
+	require.NoError(t, err)
+	require.NoError(t, p.DeleteBefore(t.Context(), offset))
+}
+
 // stored returns topic "t" through the library, with no locations.
 func stored(t *testing.T, dir string) (records []partlog.Record) {
 	t.Helper()

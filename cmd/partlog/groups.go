@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/partlog/partlog"
+	"github.com/partlog/partlog/internal/hidden"
 )
 
 type groupsCommand struct{ clusterArg }
@@ -89,7 +90,7 @@ func (cmd seekCommand) rows(ctx context.Context, cluster *partlog.Cluster) ([]gr
 	return slices.DeleteFunc(rows, func(r groupRow) bool { return r.Topic != cmd.Topic }), err
 }
 
-// start lists the other partitions' commits beside one that moves, since SeekGroup sets them all.
+// start keeps the other partitions' commits where they are, even out of range, so that the group still hears of its gaps.
 func (cmd seekCommand) start(ctx context.Context, cluster *partlog.Cluster, topic *partlog.Topic) (partlog.Start, error) {
 	if cmd.Partition == nil {
 		return cmd.To.start, cmd.To.fitsAll(topic)
@@ -102,12 +103,8 @@ func (cmd seekCommand) start(ctx context.Context, cluster *partlog.Cluster, topi
 	if err != nil {
 		return partlog.Start{}, err
 	}
-	positions := []partlog.Position{{Partition: *cmd.Partition, Offset: offset}}
+	start := partlog.From(partlog.Position{Partition: *cmd.Partition, Offset: offset})
 	rows, err := cmd.rows(ctx, cluster)
-	for _, r := range rows {
-		if r.Partition != *cmd.Partition {
-			positions = append(positions, partlog.Position{Partition: r.Partition, Offset: r.Committed})
-		}
-	}
-	return partlog.From(positions...), err
+	hidden.Of(&start).OnlyListed = len(rows) > 0
+	return start, err
 }

@@ -30,10 +30,7 @@ type input struct {
 func newInput(ctx context.Context, from io.Reader, json bool) *input {
 	piped, pipe := io.Pipe()
 	context.AfterFunc(ctx, func() { pipe.CloseWithError(context.Cause(ctx)) })
-	go func() {
-		_, err := io.Copy(pipe, transform.NewReader(from, unicode.BOMOverride(transform.Nop)))
-		pipe.CloseWithError(err)
-	}()
+	go func() { pipe.CloseWithError(decode(pipe, from)) }()
 	in := &input{lines: bufio.NewScanner(piped), json: json, longest: record.MaxBatchBytes}
 	if json {
 		in.longest *= len(`\u0000`) + 1
@@ -41,6 +38,21 @@ func newInput(ctx context.Context, from io.Reader, json bool) *input {
 	in.lines.Buffer(make([]byte, 64<<10), in.longest)
 	in.lines.Split(splitLines())
 	return in
+}
+
+// decode drops a byte-order mark, and turns UTF-16 into UTF-8. The decoder waits for three bytes, which would hold
+// back a short first line, so it is used only if the first byte can begin a mark.
+func decode(to io.Writer, from io.Reader) error {
+	var first [1]byte
+	if _, err := io.ReadFull(from, first[:]); err != nil {
+		return err
+	}
+	from = io.MultiReader(bytes.NewReader(first[:]), from)
+	if first[0] == 0xef || first[0] >= 0xfe {
+		from = transform.NewReader(from, unicode.BOMOverride(transform.Nop))
+	}
+	_, err := io.Copy(to, from)
+	return err
 }
 
 // splitLines ends lines at LF or CRLF, and at CR only in a file that has no LF: elsewhere a CR may be part of a value.

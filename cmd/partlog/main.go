@@ -79,6 +79,8 @@ func run(ctx context.Context, args []string, std streams) (exit int) {
 		kong.HelpOptions{Compact: true},
 		kong.Vars{"place": placeHelp, "version": version()},
 		kong.KindMapper(reflect.String, kong.MapperFunc(exactString)),
+		kong.KindMapper(reflect.Int, kong.MapperFunc(decimal)),
+		kong.KindMapper(reflect.Int64, kong.MapperFunc(decimal)),
 		kong.BindTo(ctx, (*context.Context)(nil)),
 		kong.Writers(std.out, std.err),
 		kong.Exit(func(int) { helped = true }),

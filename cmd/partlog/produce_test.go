@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -124,6 +125,23 @@ func TestFailedReadWritesNoHalfLine(t *testing.T) {
 	broken := io.MultiReader(strings.NewReader("whole\nhal"), iotest.ErrReader(errors.New("the disk is gone")))
 	invoke(t.Context(), streams{in: broken}, "produce", dir, "t").fails(t, "line 2: the disk is gone; 1 record written")
 	require.Equal(t, "whole\n", output(t, "read", dir, "t"))
+}
+
+func TestALineIsTakenWithoutWaitingForTheNext(t *testing.T) {
+	for _, typed := range []string{"a\n", "a\r\n", "\na\n", "\ufeffa\n", "\xff\xfea\x00\n\x00", "\xfe\xff\x00a\x00\n"} {
+		synctest.Test(t, func(t *testing.T) {
+			from, keyboard := io.Pipe()
+			defer keyboard.Close()
+			in := newInput(t.Context(), from, false)
+			go in.advance()
+			for i := range len(typed) {
+				_, err := keyboard.Write([]byte{typed[i]})
+				require.NoError(t, err)
+			}
+			synctest.Wait()
+			require.Equal(t, "a", string(in.record.Value), "%q", typed)
+		})
+	}
 }
 
 func TestInterruptEndsAProduceThatWaitsForInput(t *testing.T) {

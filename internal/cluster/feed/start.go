@@ -12,4 +12,6 @@ type Start struct {
 	Time      *time.Time
 	Offset    *int64
 	Positions []record.Position
+	// OnlyListed has a group's seek leave alone the partitions that Positions does not list.
+	OnlyListed bool
 }
