@@ -1,6 +1,7 @@
 package record
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 
@@ -17,15 +18,7 @@ type compressor struct {
 	gzip *gzip.Writer
 	lz4  *lz4.Writer
 	zstd *zstd.Encoder
-	out  appender
-}
-
-// appender is an io.Writer that appends to a slice.
-type appender []byte
-
-func (a *appender) Write(p []byte) (int, error) {
-	*a = append(*a, p...)
-	return len(p), nil
+	out  bytes.Buffer
 }
 
 func (w *compressor) compress(c Codec, dst, src []byte) (out []byte, err error) {
@@ -82,11 +75,11 @@ func (w *compressor) appendZstd(dst, src []byte) ([]byte, error) {
 
 // appendStream runs src through a stream that writes to w.out.
 func (w *compressor) appendStream(stream io.WriteCloser, dst, src []byte) ([]byte, error) {
-	w.out = dst
+	w.out = *bytes.NewBuffer(dst)
 	_, err := stream.Write(src)
 	if err == nil {
 		err = stream.Close()
 	}
-	dst, w.out = w.out, nil
+	dst, w.out = w.out.Bytes(), bytes.Buffer{}
 	return dst, err
 }

@@ -5,8 +5,7 @@ import (
 	"math/bits"
 )
 
-func zigzag(v int64) uint64   { return uint64(v<<1) ^ uint64(v>>63) }
-func unzigzag(u uint64) int64 { return int64(u>>1) ^ -int64(u&1) }
+func zigzag(v int64) uint64 { return uint64(v<<1) ^ uint64(v>>63) }
 
 func varintSize(v int64) int64 {
 	// Branches that predict well are quicker than counting bits.
@@ -57,8 +56,8 @@ func packShort(u, word uint64, bits uint) (uint64, uint) {
 // a caller may read several and check once.
 func varint64(b []byte, at int) (v int64, end int) {
 	if at < len(b) {
-		if u, n := binary.Uvarint(b[at:]); n > 0 {
-			return unzigzag(u), at + n
+		if v, n := binary.Varint(b[at:]); n > 0 {
+			return v, at + n
 		}
 	}
 	return 0, len(b) + 1

@@ -127,12 +127,10 @@ func (s *Segment) read(r *reader, q query) (err error) {
 		}
 	}
 	r.avoidHoles()
-	if err := r.fetch(); isCorrupt(err) {
+	if err = r.fetch(); isCorrupt(err) {
 		return fmt.Errorf("%s: offset %d, at position %d: %w", s.path, q.from, r.position, err)
-	} else if err != nil {
-		return err
 	}
-	return nil
+	return err
 }
 
 // TimeFloor gives an offset below which every record is earlier than t. It is the

@@ -1,6 +1,7 @@
 package segment
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -86,11 +87,8 @@ func (w *window) each(from, to int64, f func(block []byte, position int64) error
 func (w *window) lastNonZero(from, to int64) (int64, error) {
 	end := from
 	err := w.each(from, to, func(block []byte, position int64) error {
-		for i := len(block) - 1; i >= 0; i-- {
-			if block[i] != 0 {
-				end = position + int64(i) + 1
-				break
-			}
+		if n := len(bytes.TrimRight(block, "\x00")); n > 0 {
+			end = position + int64(n)
 		}
 		return nil
 	})
