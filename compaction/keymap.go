@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"hash/maphash"
-	"iter"
 
 	"github.com/partlog/partlog/record"
 )
@@ -166,14 +165,12 @@ func (m *keyMap) roomForEntry(size int) bool {
 }
 
 // offsets yields each key's offset, in no useful order.
-func (m *keyMap) offsets() iter.Seq[int64] {
-	return func(yield func(int64) bool) {
-		for _, chunk := range m.chunks {
-			for len(chunk) > 0 {
-				var offset int64
-				if offset, _, chunk = parseEntry(chunk); !yield(offset) {
-					return
-				}
+func (m *keyMap) offsets(yield func(int64) bool) {
+	for _, chunk := range m.chunks {
+		for len(chunk) > 0 {
+			var offset int64
+			if offset, _, chunk = parseEntry(chunk); !yield(offset) {
+				return
 			}
 		}
 	}

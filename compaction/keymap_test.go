@@ -35,7 +35,7 @@ func TestKeyMapAgreesWithAMapWithinItsBudget(t *testing.T) {
 		for key, offset := range model {
 			require.True(t, m.hasNewer([]byte(key), offset-1) && !m.hasNewer([]byte(key), offset), "seed %d", seed)
 		}
-		require.Equal(t, slices.Sorted(maps.Values(model)), slices.Sorted(m.offsets()))
+		require.Equal(t, slices.Sorted(maps.Values(model)), slices.Sorted(m.offsets))
 	}
 }
 

@@ -106,7 +106,7 @@ func (p *pass) mapKeys(ctx context.Context) error {
 
 // expectSurvivors lets segments that will shrink be merged in their first rewrite.
 func (p *pass) expectSurvivors(tallies []tally) {
-	for offset := range p.keys.offsets() {
+	for offset := range p.keys.offsets {
 		tallies[sort.Search(len(tallies)-1, func(i int) bool { return p.cleanable[i].Next > offset })].survivors++
 	}
 	for i, s := range p.cleanable {

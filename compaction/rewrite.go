@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/segment"
@@ -118,3 +119,53 @@ func (p *pass) rewrite(ctx context.Context, group []segment.Info) error {
 	p.rewrote = true
 	return nil
 }
+
+// mayDrop reports whether the tombstones below next, with this horizon, can go.
+// They must lie below what was clean before this pass: a batch copied from a
+// leader may bring a horizon while the old value is still here.
+func (p *pass) mayDrop(horizon time.Time, next int64) bool {
+	return p.TombstoneAge >= 0 && !horizon.IsZero() && !p.began.Before(horizon) && next <= min(p.cleaned, p.LeastCleaned)
+}
+
+// filter gives what stays of b: b itself, another batch, or nil.
+func (p *pass) filter(b record.Batch) (record.Batch, error) {
+	horizon, stamped := b.DeleteHorizon()
+	expired := stamped && p.mayDrop(horizon, b.Next())
+	var kept int
+	var tombstone, keylessNil bool
+	p.verdicts = p.verdicts[:0]
+	err := p.decode(b, func(r *record.Record) error {
+		keep := r.Offset >= p.first && (r.Value != nil || !expired) &&
+			(r.Key == nil || p.keys == nil || !p.keys.hasNewer(r.Key, r.Offset))
+		if p.verdicts = append(p.verdicts, keep); keep {
+			kept++
+			tombstone = tombstone || r.Value == nil
+			keylessNil = keylessNil || r.Value == nil && r.Key == nil
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	// The clock starts only once the older values are gone. A horizon covers a
+	// whole batch, and would also take a keyless record that has no value.
+	stamp := tombstone && !stamped && !keylessNil && p.TombstoneAge >= 0 && b.Next() <= p.end && !p.incomplete
+	// The last batch stays even when empty, so that a follower can copy up to the end.
+	anchor := b.Next() == p.cleanableEnd() || p.isLastMapped(b)
+	switch {
+	case kept == 0 && !anchor:
+		return nil, nil
+	case kept == b.Count() && !stamp && (tombstone || !stamped):
+		return b, nil
+	case stamp:
+		horizon = time.Now().Add(p.TombstoneAge).Add(time.Millisecond - 1) // stored in whole milliseconds
+	}
+	verdicts := p.verdicts
+	return record.Filter(b, p.Codecs, horizon, func(*record.Record) (keep bool) {
+		keep, verdicts = verdicts[0], verdicts[1:]
+		return keep
+	})
+}
+
+func same(a, b record.Batch) bool { return len(a) == len(b) && &a[0] == &b[0] }
