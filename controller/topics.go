@@ -25,7 +25,7 @@ func (c *Controller) EnsureTopic(ctx context.Context, name string, cfg TopicConf
 	return c.changeTopic(ctx, name, func(r *registry.Registry, v *registry.View) error {
 		t, err := v.Topic(name)
 		if err != nil {
-			return c.create(ctx, r, &registry.Topic{Name: name}, cfg)
+			return c.apply(ctx, r, &registry.Topic{Name: name}, cfg)
 		}
 		if err := cfg.match(t); err != nil || t.Partitioner != nil || cfg.Partitioner == nil {
 			return err
@@ -45,18 +45,11 @@ func (c *Controller) EnsureTopic(ctx context.Context, name string, cfg TopicConf
 }
 
 func (c *Controller) createStaged(ctx context.Context, r *registry.Registry, name string, partitions int) error {
-	err := c.create(ctx, r, &registry.Topic{Name: name, Staged: true}, TopicConfig{Partitions: partitions})
+	err := c.apply(ctx, r, &registry.Topic{Name: name, Staged: true}, TopicConfig{Partitions: partitions})
 	if errors.Is(err, errOutdated) {
 		return fmt.Errorf("%w: the topic exists", log.ErrConflict)
 	}
 	return err
-}
-
-func (c *Controller) create(ctx context.Context, r *registry.Registry, t *registry.Topic, cfg TopicConfig) error {
-	if cfg.Partitioner == nil {
-		cfg.Partitioner = partition.Murmur2()
-	}
-	return c.apply(ctx, r, t, cfg)
 }
 
 // AlterTopic changes a topic's settings. edit gets them with their defaults filled in, and may run more than once if
@@ -72,9 +65,6 @@ func (c *Controller) AlterTopic(ctx context.Context, name string, edit func(*Top
 		}
 		cfg := configOf(t)
 		edit(&cfg)
-		if cfg.Partitioner == nil && t.Partitioner != nil {
-			cfg.Partitioner = partition.Murmur2()
-		}
 		return c.apply(ctx, r, t, cfg)
 	})
 }
@@ -113,6 +103,9 @@ func current(e *registry.Edit, t *registry.Topic) bool {
 
 // apply gives a topic its config. One without an id is created.
 func (c *Controller) apply(ctx context.Context, r *registry.Registry, old *registry.Topic, cfg TopicConfig) error {
+	if cfg.Partitioner == nil && (old.ID == 0 || old.Partitioner != nil) {
+		cfg.Partitioner = partition.Murmur2()
+	}
 	brokers := r.View().Brokers
 	cfg = cfg.withDefaults(brokers)
 	if err := cfg.check(brokers); err != nil {
