@@ -28,11 +28,25 @@ type MemberConfig struct {
 }
 
 // Join adds a member to a group. It waits for the plan that includes the
-// member, but not for others to give up tsuccessor partitions.
+// member, but not for others to give up their partitions.
 func (s *Session) Join(ctx context.Context, c MemberConfig) (*Member, error) {
-	m, topics, err := s.newMember(c)
+	switch err := offsets.CheckName(c.Group); {
+	case s.ctx.Err() != nil:
+		return nil, errClosed
+	case err != nil:
+		return nil, err
+	case len(c.Topics) == 0:
+		return nil, fmt.Errorf("group %q: %w: Topics is empty", c.Group, record.ErrInvalid)
+	case c.MaxPollTime < 0:
+		return nil, fmt.Errorf("group %q: %w: MaxPollTime is %v", c.Group, record.ErrInvalid, c.MaxPollTime)
+	}
+	m := s.newMember(c)
+	topics, err := s.lookUp(c.Group, m.topics)
 	if err != nil {
 		return nil, err
+	}
+	for _, t := range topics {
+		m.topicIDs = append(m.topicIDs, t.ID)
 	}
 	return s.admit(ctx, m, c, topics)
 }
@@ -41,7 +55,7 @@ func (s *Session) Join(ctx context.Context, c MemberConfig) (*Member, error) {
 // the new member's Err reports that once.
 func (m *Member) Rejoin(ctx context.Context, c MemberConfig) (*Member, error) {
 	s := m.session
-	successor := s.blankMember(c)
+	successor := s.newMember(c)
 	s.mu.Lock()
 	successor.topicIDs, successor.unreported = slices.Clone(m.topicIDs), m.unreported
 	s.mu.Unlock()
@@ -89,26 +103,7 @@ func (s *Session) admit(ctx context.Context, m *Member, c MemberConfig, topics [
 	return m, nil
 }
 
-func (s *Session) newMember(c MemberConfig) (*Member, []Topic, error) {
-	switch err := offsets.CheckName(c.Group); {
-	case s.ctx.Err() != nil:
-		return nil, nil, errClosed
-	case err != nil:
-		return nil, nil, err
-	case len(c.Topics) == 0:
-		return nil, nil, fmt.Errorf("group %q: %w: Topics is empty", c.Group, record.ErrInvalid)
-	case c.MaxPollTime < 0:
-		return nil, nil, fmt.Errorf("group %q: %w: MaxPollTime is %v", c.Group, record.ErrInvalid, c.MaxPollTime)
-	}
-	m := s.blankMember(c)
-	topics, err := s.lookUp(c.Group, m.topics)
-	for _, t := range topics {
-		m.topicIDs = append(m.topicIDs, t.ID)
-	}
-	return m, topics, err
-}
-
-func (s *Session) blankMember(c MemberConfig) *Member {
+func (s *Session) newMember(c MemberConfig) *Member {
 	return &Member{
 		session:     s,
 		topics:      slices.Compact(slices.Sorted(slices.Values(c.Topics))),
