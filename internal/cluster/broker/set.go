@@ -36,6 +36,8 @@ type Config struct {
 
 	// OnServe is called whenever a replica has been given its role and settings, and OnClose before it is closed.
 	OnServe, OnClose func(*Replica)
+	// OnApply gets each topic's partitions after a change of the metadata, before any broker is told. It must not block.
+	OnApply func(map[string][]*Partition)
 }
 
 // A Set is a cluster's brokers. In a read-only cluster none of them runs. It is safe for concurrent use.
@@ -134,6 +136,7 @@ func (s *Set) Apply(view *registry.View) {
 		}
 	}
 	s.topics.Store(&topics)
+	s.OnApply(topics)
 	// The budget's credit is revoked once a Snapshot would show the whole change, and before any folder is made.
 	if resized := s.Budget.Adapt(view); resized {
 		changed = s.Partitions("")

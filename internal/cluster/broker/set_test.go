@@ -4,8 +4,11 @@ import (
 	"context"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/partlog/partlog/internal/cluster/budget"
 	"github.com/partlog/partlog/internal/cluster/election"
@@ -25,6 +28,7 @@ func TestApplyShowsNewMetadataBeforeItRevokesTheBudgetsCredit(t *testing.T) {
 		return budget.Snapshot{}
 	}
 	s := &Set{Config: Config{Budget: budget.New(1<<30, snapshot, func() int64 { return 0 })}}
+	s.OnApply = func(map[string][]*Partition) {}
 	s.topics.Store(&map[string][]*Partition{})
 	s.Apply(viewAt(1))
 
@@ -42,4 +46,21 @@ func TestApplyShowsNewMetadataBeforeItRevokesTheBudgetsCredit(t *testing.T) {
 		}
 		runtime.Gosched()
 	}
+}
+
+// Clean-up must know which groups a partition waits for before its first run, or it could miss their last commit.
+func TestOnApplyComesBeforeAnyBrokerIsTold(t *testing.T) {
+	s := &Set{running: make([]atomic.Pointer[Broker], 1)}
+	s.topics.Store(&map[string][]*Partition{})
+	b := newBroker(s, 0)
+	b.cancel() // so that it starts no worker
+	s.running[0].Store(b)
+	partitions, folders := -1, -1
+	s.OnApply = func(topics map[string][]*Partition) { partitions, folders = len(topics["a"]), len(b.folders) }
+
+	topic := &registry.Topic{Name: "a", ID: 1, Partitions: []*election.Partition{{Replicas: []int{0}}}}
+	s.Apply(&registry.View{Topics: map[string]*registry.Topic{"a": topic}})
+	require.Equal(t, 1, partitions)
+	require.Zero(t, folders)
+	require.Len(t, b.folders, 1)
 }

@@ -72,7 +72,7 @@ func Open(ctx context.Context, c Config) (*Engine, error) {
 	e.Cleanup = cleanup.New(brokers, e.Budget, &e.Codecs, c.Logger)
 	e.Brokers = broker.NewSet(broker.Config{
 		Dir: c.Dir, FS: c.FS, Headroom: c.Headroom, Budget: e.Budget, Registry: c.Registry, Replicator: c.Replicator,
-		Codecs: &e.Codecs, Logger: c.Logger, OnServe: e.Cleanup.Served, OnClose: e.Cleanup.Closing,
+		Codecs: &e.Codecs, Logger: c.Logger, OnServe: e.Cleanup.Served, OnClose: e.Cleanup.Closing, OnApply: e.Cleanup.Apply,
 	})
 	e.topics.Store(&map[string]*Topic{})
 	e.apply()
@@ -184,7 +184,6 @@ func (e *Engine) apply() {
 		}
 	}
 	e.Brokers.Apply(view)
-	e.Cleanup.Apply(e.Brokers.Topics())
 	for name, meta := range view.Topics {
 		if topics[name] == nil {
 			topics[name] = &Topic{engine: e, Name: name, ID: meta.ID}
