@@ -97,15 +97,19 @@ func (c *Cluster) deadLetters(ctx context.Context, g GroupConfig) (func(context.
 			return nil, fmt.Errorf("group %q: %w", g.Name, err)
 		}
 	}
+	c.engine.Budget.ExpectDraining(g.DeadLetter)
 	if err := c.ensureDeadLetters(ctx, g.DeadLetter); err != nil {
 		return nil, fmt.Errorf("group %q: DeadLetter: %w", g.Name, err)
 	}
 	return func(ctx context.Context, letter Record) error {
-		err := c.ensureDeadLetters(ctx, g.DeadLetter)
-		if err == nil {
-			_, err = c.Produce(ctx, g.DeadLetter, letter)
+		if err := c.ensureDeadLetters(ctx, g.DeadLetter); err != nil {
+			return err
 		}
-		return err
+		t, err := c.engine.Topic(g.DeadLetter)
+		if err != nil {
+			return err
+		}
+		return t.AppendLetter(ctx, letter)
 	}, nil
 }
 

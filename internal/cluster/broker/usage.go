@@ -19,6 +19,7 @@ func (s *Set) Usage() budget.Snapshot {
 func (p *Partition) usage() budget.Partition {
 	t, leader := p.Topic(), p.Leader()
 	usage := budget.Partition{Key: p.Key, Internal: t.Internal, Compact: t.Settings.Compact, SegmentBytes: p.SegmentBytes()}
+	usage.Queue = len(t.Settings.UntilConsumedBy) > 0
 	for _, r := range p.Replicas() {
 		usage.Replicas = append(usage.Replicas, budget.Replica{Segments: r.Log().Segments(), CleanedTo: r.CleanedTo(), Leads: r == leader})
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
 )
 
@@ -14,38 +15,64 @@ func Cost(batchBytes, replicas int, segmentBytes int64) int64 {
 	return int64(replicas) * (size + size/indexShare + seals + 1)
 }
 
-// Admit reserves room for a write, or gives ErrDiskFull. The caller calls Settle once the write has ended.
-// If there is no room, it has makeRoom clean up. After that a write for which frees is true may use some of the margin.
-func (b *Budget) Admit(ctx context.Context, cost int64, makeRoom func(), frees func() bool) error {
-	if b.useCredit(cost) {
+// A Write asks for room.
+type Write struct {
+	Cost        int64
+	Drains      bool        // a group cannot get past a stored record without it
+	MakeRoom    func()      // runs clean-up
+	DeletesKeys func() bool // asked only if there is no room
+}
+
+// An overdraft is how far a kind of write may go into what is kept back.
+type overdraft func(r Room, limit int64) int64
+
+func noOverdraft(Room, int64) int64          { return 0 }
+func toDrain(r Room, limit int64) int64      { return r.ForDraining + margin(limit)/4 }
+func toDeleteKeys(r Room, limit int64) int64 { return r.ForDraining + margin(limit)/2 }
+
+// Admit reserves room for a write, or gives ErrDiskFull. That matches ErrTooLarge too if the write would not fit with
+// every topic empty. The caller calls Settle once the write has ended.
+func (b *Budget) Admit(ctx context.Context, w Write) error {
+	if b.useCredit(w.Cost) {
 		return nil
 	}
-	left, full := b.knownFull(cost)
+	allowance := overdraft(noOverdraft)
+	if w.Drains {
+		allowance = toDrain
+	}
+	found, full := b.knownFull(w.Cost)
+	if !full || w.Drains {
+		if _, ok := b.claim(w.Cost, allowance); ok {
+			return nil
+		}
+	}
 	if !full {
-		if _, ok := b.claim(cost, 0); ok {
-			return nil
-		}
 		changes := b.changes.Load()
-		makeRoom()
-		at := b.now()
+		w.MakeRoom()
+		found.at = b.now()
 		var ok bool
-		if left, ok = b.claim(cost, 0); ok {
+		if found.left, ok = b.claim(w.Cost, allowance); ok {
 			return nil
 		}
-		if at.changes = changes; ctx.Err() != nil {
+		if found.at.changes = changes; ctx.Err() != nil {
 			return ctx.Err()
 		}
+		found.whenEmpty = b.snapshot().roomWhenEmpty(b.limit)
 		b.mu.Lock()
-		b.fullAt, b.fullLeft = at, left
+		b.full = found
 		b.mu.Unlock()
 	}
-	if frees() {
-		if _, ok := b.claim(cost, margin(b.limit)/2); ok {
+	if w.DeletesKeys() {
+		if _, ok := b.claim(w.Cost, toDeleteKeys); ok {
 			return nil
 		}
 	}
 	b.Refusals.Add(1)
-	return fmt.Errorf("%w: the batch takes %d bytes with its replicas, and MaxDiskBytes of %d leaves %d", vfs.ErrDiskFull, cost, b.limit, max(left, 0))
+	if most := found.whenEmpty.Free + allowance(found.whenEmpty, b.limit); w.Cost > most {
+		return fmt.Errorf("%w: %w: the batch takes %d bytes with its replicas, and MaxDiskBytes of %d leaves %d with every topic empty",
+			vfs.ErrDiskFull, record.ErrTooLarge, w.Cost, b.limit, max(most, 0))
+	}
+	return fmt.Errorf("%w: the batch takes %d bytes with its replicas, and MaxDiskBytes of %d leaves %d", vfs.ErrDiskFull, w.Cost, b.limit, max(found.left, 0))
 }
 
 // Settle says that an admitted write has ended, well or badly.
@@ -63,27 +90,27 @@ func (b *Budget) useCredit(cost int64) bool {
 func (b *Budget) now() moment { return moment{b.written(), b.settled.Load(), b.changes.Load()} }
 
 // knownFull spares a producer that keeps trying the Snapshot and the clean-up, while nothing has changed.
-func (b *Budget) knownFull(cost int64) (left int64, full bool) {
+func (b *Budget) knownFull(cost int64) (found shortage, full bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.fullLeft, cost > b.fullLeft && b.fullAt == b.now()
+	return b.full, cost > b.full.left && b.full.at == b.now()
 }
 
 // claim works out the room, admits cost if it fits, and renews the credit.
-func (b *Budget) claim(cost, overdraft int64) (left int64, ok bool) {
+func (b *Budget) claim(cost int64, allowance overdraft) (left int64, ok bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.allowed.Store(-1)
 	settled := b.settled.Load() // before the room, so that a write that ends meanwhile is counted
-	room := b.room().Free
-	left = room - (b.admitted.Add(cost) - cost - settled)
-	if ok = cost <= left+overdraft; ok {
+	room := b.room()
+	left = room.Free - (b.admitted.Add(cost) - cost - settled)
+	if ok = cost <= left+allowance(room, b.limit); ok {
 		left -= cost
 	} else {
 		b.admitted.Add(-cost)
 	}
 	if left >= 0 { // only a quarter, since files also grow without being admitted
-		b.allowed.Store(settled + room - left + left/4)
+		b.allowed.Store(settled + room.Free - left + left/4)
 	}
 	return left, ok
 }
@@ -102,7 +129,11 @@ func (b *Budget) Afford(topic string, added map[int]int) error {
 	for n, replicas := range added {
 		t.addUnopened(int64(replicas), largest[n])
 	}
-	if left, _ := b.claim(0, 0); t.owed > left {
+	left, _ := b.claim(0, noOverdraft)
+	if b.drainsInto(topic) {
+		left += toDrain(b.room(), b.limit)
+	}
+	if t.owed > left {
 		return fmt.Errorf("%w: the new replicas take %d bytes, and MaxDiskBytes of %d leaves %d", vfs.ErrDiskFull, t.owed, b.limit, max(left, 0))
 	}
 	return nil
@@ -114,7 +145,7 @@ func (b *Budget) AdmitReplica() error {
 	if b.useCredit(0) {
 		return nil
 	}
-	if left, ok := b.claim(0, 0); !ok {
+	if left, ok := b.claim(0, toDrain); !ok {
 		return fmt.Errorf("%w: MaxDiskBytes of %d is %d short for the new replicas", vfs.ErrDiskFull, b.limit, -left)
 	}
 	return nil

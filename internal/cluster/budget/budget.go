@@ -43,9 +43,18 @@ type Budget struct {
 	// Running totals of what writes cost. Those between settled and admitted are in flight.
 	admitted, settled, allowed atomic.Int64
 
-	mu       sync.Mutex // one Snapshot at a time
-	fullAt   moment     // when clean-up last failed to make room,
-	fullLeft int64      // and the room that there was then
+	draining    atomic.Bool // ExpectDraining has been called
+	drainTopics sync.Map    // with these names
+
+	mu   sync.Mutex // one Snapshot at a time
+	full shortage   // when clean-up last failed to make room
+}
+
+// A shortage is what a refused write found.
+type shortage struct {
+	at        moment
+	left      int64
+	whenEmpty Room
 }
 
 // A moment differs from an earlier one if the room may.
@@ -64,7 +73,13 @@ func New(limit int64, snapshot func() Snapshot, written func() int64) *Budget {
 	if limit == 0 {
 		return nil
 	}
-	return &Budget{limit: limit, snapshot: snapshot, written: written}
+	b := &Budget{limit: limit, written: written}
+	b.snapshot = func() Snapshot {
+		s := snapshot()
+		s.Draining = b.draining.Load()
+		return s
+	}
+	return b
 }
 
 // Measure takes the files' present size. If writes keep changing it meanwhile, the last measure stands.
@@ -129,6 +144,14 @@ func (b *Budget) SegmentLimit(internal bool) int64 {
 	return b.segmentLimit.Load()
 }
 
+// BatchBytes is where a batch should end if its writer has the choice.
+func (b *Budget) BatchBytes() int {
+	if b == nil {
+		return record.MaxBatchBytes
+	}
+	return int(min(b.limit/64, record.MaxBatchBytes))
+}
+
 // DirtyBytes is how much of an internal topic may wait for the cleaner, on each replica.
 func (b *Budget) DirtyBytes() int64 {
 	if b == nil {
@@ -160,8 +183,8 @@ func (b *Budget) RoomToClean() int64 {
 	settled := b.settled.Load()
 	found := b.room()
 	// A folder that is over its budget already, as after that was lowered, can only shrink by cleaning.
-	if room := found.Free + found.ForCleaner + margin(b.limit)/2; room > 0 {
-		return max(1, (room-(b.admitted.Load()-settled))*4/5)
+	if room := found.Free + found.ForCleaner + found.ForDraining + margin(b.limit)/2; room > 0 {
+		return max(1, (room-(b.admitted.Load()-settled))/5*4)
 	}
 	return found.ForCleaner
 }

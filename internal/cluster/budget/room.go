@@ -20,6 +20,9 @@ const (
 	metadataSpare       = 12 << 10
 	metadataPerReplica  = 160
 	commitsPerPartition = 256
+
+	// Under a limit this small only the files' lengths are sure to fit, so draining may use the room for their rounding.
+	smallLimit = 4 << 20
 )
 
 // A Snapshot is a cluster's replicas at about one moment.
@@ -27,12 +30,14 @@ type Snapshot struct {
 	Brokers       int
 	HeadroomBytes int64 // of each broker
 	Partitions    []Partition
+	Draining      bool // some group writes dead letters or outputs
 }
 
 // A Partition is part of a Snapshot.
 type Partition struct {
 	Key               topicpart.Key
 	Internal, Compact bool
+	Queue             bool // it keeps its records until they are consumed
 	SegmentBytes      int64
 	Assigned          int            // how many replicas it should have
 	Replicas          []Replica      // those that have been opened
@@ -58,8 +63,9 @@ func (r Replica) CleanBytes() (bytes int64) {
 
 // Room is what a budget leaves.
 type Room struct {
-	Free       int64 // for new writes; negative if the budget is overdrawn
-	ForCleaner int64 // kept back, so that a full budget can still be compacted
+	Free        int64 // for new writes; negative if the budget is overdrawn
+	ForCleaner  int64 // kept back, so that a full budget can still be compacted
+	ForDraining int64 // kept back, so that its groups can still get past their records
 }
 
 // A tally adds up what is not on the disk yet.
@@ -91,7 +97,23 @@ func (s Snapshot) Room(limit, used int64) Room {
 	live = max(live, int64(len(s.Partitions))*commitsPerPartition)
 	t.owed += max(0, internalReplicas*2*(live+dirtyBytes(limit))-stored)
 	rounding := min(t.files*blockBytes, limit/4) // more would leave a tiny budget no room at all
-	return Room{Free: limit - margin(limit) - rounding - t.forCleaner - t.owed - used, ForCleaner: t.forCleaner}
+	forDraining := s.forDraining(limit)
+	if limit < smallLimit {
+		rounding, forDraining = 0, max(rounding, forDraining)
+	}
+	free := limit - margin(limit) - rounding - t.forCleaner - forDraining - t.owed - used
+	return Room{Free: free, ForCleaner: t.forCleaner, ForDraining: forDraining}
+}
+
+// roomWhenEmpty is the most Room that there can be while these topics exist.
+func (s Snapshot) roomWhenEmpty(limit int64) Room {
+	emptied := []segment.Info{{Base: 1, Next: 1}}
+	s.Partitions = slices.Clone(s.Partitions)
+	for i := range s.Partitions {
+		p := &s.Partitions[i]
+		p.Leader, p.Replicas = emptied, slices.Repeat([]Replica{{Segments: emptied}}, p.Assigned)
+	}
+	return s.Room(limit, 0)
 }
 
 func (t *tally) addUnopened(replicas, bytes int64) {

@@ -42,7 +42,7 @@ func TestWritesInFlightCountUntilTheyAreSettled(t *testing.T) {
 	b := New(limit, func() Snapshot { return cluster(1 << 20) }, func() int64 { return 2 << 20 })
 	cleanUps := 0
 	admit := func() error {
-		return b.Admit(t.Context(), limit/2, func() { cleanUps++ }, func() bool { return false })
+		return b.Admit(t.Context(), Write{Cost: limit / 2, MakeRoom: func() { cleanUps++ }, DeletesKeys: func() bool { return false }})
 	}
 	require.NoError(t, admit())
 	require.ErrorIs(t, admit(), vfs.ErrDiskFull)

@@ -13,7 +13,7 @@ import (
 )
 
 // admit reserves a batch's room in the budget, and returns how much that is.
-func (p *Partition) admit(ctx context.Context, b record.Batch) (cost int64, err error) {
+func (p *Partition) admit(ctx context.Context, b record.Batch, drains bool) (cost int64, err error) {
 	e, t := p.Topic.engine, p.Topic.State()
 	if t.Internal {
 		p.awaitCleaner(ctx)
@@ -22,9 +22,12 @@ func (p *Partition) admit(ctx context.Context, b record.Batch) (cost int64, err 
 		return 0, nil
 	}
 	cost = budget.Cost(len(b), len(p.Replicas.State().Replicas), p.Replicas.SegmentBytes())
-	makeRoom := func() { e.Cleanup.MakeRoom(ctx, e.Brokers.Partitions("")) }
-	deletesKeys := func() bool { return t.Settings.Compact && onlyTombstones(b, &e.Codecs) }
-	if err := e.Budget.Admit(ctx, cost, makeRoom, deletesKeys); errors.Is(err, vfs.ErrDiskFull) {
+	write := budget.Write{
+		Cost: cost, Drains: drains,
+		MakeRoom:    func() { e.Cleanup.MakeRoom(ctx, e.Brokers.Partitions("")) },
+		DeletesKeys: func() bool { return t.Settings.Compact && onlyTombstones(b, &e.Codecs) },
+	}
+	if err := e.Budget.Admit(ctx, write); errors.Is(err, vfs.ErrDiskFull) {
 		return 0, cmp.Or(p.Topic.Err(), fmt.Errorf("%s: %w", p, err))
 	} else if err != nil {
 		return 0, err

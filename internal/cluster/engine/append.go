@@ -13,6 +13,10 @@ import (
 // An Append is one batch on its way to being committed. Start writes it and Await waits for the commit, so one
 // goroutine can have many in flight. Each Start needs its Await.
 type Append struct {
+	// Drains, set before Start, marks a batch without which a group cannot get past a stored record. It may use the room
+	// that the budget keeps for that. The group calls Budget.ExpectDraining when it starts.
+	Drains bool
+
 	partition *Partition
 	cost      int64 // that the budget has admitted
 	refusal   error
@@ -31,7 +35,7 @@ func (p *Partition) Append(ctx context.Context, b record.Batch, to partition.Tar
 // place, and its memory is in use until Await returns.
 func (a *Append) Start(ctx context.Context, p *Partition, b record.Batch, to partition.Target) {
 	a.partition = p
-	if a.cost, a.refusal = p.admit(ctx, b); a.refusal == nil {
+	if a.cost, a.refusal = p.admit(ctx, b, a.Drains); a.refusal == nil {
 		a.write.Start(ctx, p.leaders, b, leader.Target(to))
 	}
 }

@@ -46,7 +46,7 @@ type Sender struct {
 
 // NewSender returns an idle Sender.
 func NewSender(e *engine.Engine, bufferBytes, batchBytes int) *Sender {
-	s := &Sender{engine: e, batchBytes: min(batchBytes, bufferBytes/8), began: time.Now(), queues: map[*engine.Partition]*queue{}}
+	s := &Sender{engine: e, batchBytes: min(batchBytes, bufferBytes/8, e.Budget.BatchBytes()), began: time.Now(), queues: map[*engine.Partition]*queue{}}
 	s.writes, s.abandon = context.WithCancel(context.Background())
 	s.buffer.limit, s.buffer.step = bufferBytes, s.batchBytes
 	most := max(bufferBytes/bytesPerWorker, fewestWorkers)

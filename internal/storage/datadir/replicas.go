@@ -59,11 +59,16 @@ func ListReplicas(disk vfs.FS, brokerDir string) ([]string, error) {
 	entries, err := disk.List(brokerDir)
 	var names []string
 	for _, e := range entries {
-		if i := strings.LastIndexByte(e.Name, '-'); e.Dir && i > 0 && i+1 < len(e.Name) && strings.Trim(e.Name[i+1:], "0123456789") == "" {
+		if e.Dir && namesReplica(e.Name) {
 			names = append(names, e.Name)
 		}
 	}
 	return names, err
+}
+
+func namesReplica(name string) bool {
+	i := strings.LastIndexByte(name, '-')
+	return i > 0 && i+1 < len(name) && strings.Trim(name[i+1:], "0123456789") == ""
 }
 
 // Measure adds up the lengths of the metadata and of the replicas' files.
@@ -82,14 +87,20 @@ func Measure(disk vfs.FS, dir string, brokers int) (total int64, err error) {
 		add(dir, name)
 	}
 	for id := range brokers {
-		folders, failed := ListReplicas(disk, Broker(dir, id))
+		folders, failed := disk.List(Broker(dir, id))
 		note(failed)
 		for _, folder := range folders {
-			files, failed := disk.List(filepath.Join(Broker(dir, id), folder))
-			note(failed)
+			if !namesReplica(folder.Name) {
+				continue
+			}
+			// What is not listed as a folder may be a link to one.
+			files, failed := disk.List(filepath.Join(Broker(dir, id), folder.Name))
+			if folder.Dir {
+				note(failed)
+			}
 			for _, file := range files {
 				if !file.Dir {
-					add(Broker(dir, id), folder, file.Name)
+					add(Broker(dir, id), folder.Name, file.Name)
 				}
 			}
 		}
