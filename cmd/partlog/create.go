@@ -62,7 +62,11 @@ func removeIfUnused(dir string) {
 	if cluster.Close() != nil || !unused || os.RemoveAll(datadir.Broker(dir, 0)) != nil {
 		return
 	}
-	for _, name := range append(datadir.MetadataFiles[:], "format", "lock") {
-		_ = os.Remove(filepath.Join(dir, name)) // Windows keeps a held lock, which a later Open does not mind
+	for _, name := range append(datadir.MetadataFiles[:], "format") {
+		_ = os.Remove(filepath.Join(dir, name))
+	}
+	// Unix must remove the lock while it is held. Windows cannot, but then it also keeps one that another has taken.
+	if lock := filepath.Join(dir, "lock"); os.Remove(lock) != nil && locked.Close() == nil {
+		_ = os.Remove(lock)
 	}
 }
