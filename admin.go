@@ -9,7 +9,8 @@ import (
 
 // EnsureTopic returns a topic, and creates it if it is missing. For one that exists it ignores zero fields, and names
 // any other difference in ErrConfigMismatch. A topic with a custom partitioner takes writes only once it has been
-// given it here, after each Open.
+// given it here, after each Open. Once AlterTopic has changed a field, a program must ask for the new value or leave
+// that field zero.
 func (c *Cluster) EnsureTopic(ctx context.Context, name string, cfg TopicConfig) (*Topic, error) {
 	existed := c.engine.Topics()[name] != nil
 	if err := c.control(ctx, name, func() error { return c.controller.EnsureTopic(ctx, name, cfg) }); err != nil {

@@ -105,7 +105,7 @@ func Open(dir string, o Options) (*Cluster, error) {
 		return nil, err
 	}
 	c := &Cluster{dir: folder, syncs: syncs, controller: o.Controller, closed: make(chan struct{}), released: make(chan struct{})}
-	metadata, err := registry.Open(ctx, hidden.Of(o.Controller), registry.Config{
+	metadata, err := registry.Open(ctx, &hidden.Of(o.Controller).Part, registry.Config{
 		Dir: dir, FS: disk, Brokers: o.Brokers, HasData: folder.HasBrokers, ReadOnly: o.ReadOnly, Logger: o.Logger,
 	})
 	if err == nil {

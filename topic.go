@@ -22,6 +22,15 @@ func (t *Topic) Name() string { return t.topic.Name }
 // Partitions returns how many partitions the topic has.
 func (t *Topic) Partitions() int { return len(t.topic.State().Partitions) }
 
+// Config returns the topic's settings, with their defaults filled in. SegmentBytes stays 0 while it follows MaxBytes
+// and the disk budget. Partitioner is nil for a custom one that EnsureTopic has not been given since Open.
+func (t *Topic) Config() (TopicConfig, error) {
+	if err := t.topic.Err(); err != nil {
+		return TopicConfig{}, err
+	}
+	return hidden.Of(t.cluster.controller).ConfigOf(t.topic.State().Topic), nil
+}
+
 // Partition returns one partition, counted from 0.
 func (t *Topic) Partition(n int) (*Partition, error) {
 	state := t.topic.State()

@@ -141,7 +141,8 @@ func (c TopicConfig) match(t *registry.Topic) error {
 		differ("TombstoneAge", age(want.TombstoneAge), age(have.TombstoneAge)),
 	)
 	if len(differences) > 0 {
-		return fmt.Errorf("%w: %s", ErrConfigMismatch, strings.Join(differences, "; "))
+		return fmt.Errorf("%w: %s. To keep the topic as it is, ask for its values or leave those fields zero; "+
+			"to change it, use AlterTopic or partlog alter", ErrConfigMismatch, strings.Join(differences, "; "))
 	}
 	return nil
 }

@@ -34,13 +34,21 @@ type Controller struct {
 	place Placement
 }
 
-type part = hidden.Field[hidden.Part[registry.Controller]]
+type part = hidden.Field[inside]
+
+// inside is what a cluster uses of its controller, beyond the exported calls.
+type inside struct {
+	hidden.Part[registry.Controller]
+}
+
+// ConfigOf returns a topic's settings, with their defaults filled in.
+func (*inside) ConfigOf(t *registry.Topic) TopicConfig { return configOf(t) }
 
 // New returns a controller for partlog.Options.
 func New(c Config) (*Controller, error) {
 	controller := &Controller{place: c.Place}
-	inside := &hidden.Of(controller).Config
-	inside.Store, inside.CreateStaged = c.Store, controller.createStaged
+	config := &hidden.Of(controller).Config
+	config.Store, config.CreateStaged = c.Store, controller.createStaged
 	return controller, nil
 }
 
