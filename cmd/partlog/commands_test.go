@@ -67,7 +67,8 @@ func TestLookingWorksBesideTheApplicationAndChangesNothing(t *testing.T) {
 		feed(t, "", "backup", dir, exported).fails(t, "new or empty")
 	}
 	look()
-	for _, args := range [][]string{{"produce", dir, "t"}, {"seek", dir, "g", "t", "latest"}, {"repair", dir}, {"import", dir, "u", dir}} {
+	for _, args := range [][]string{{"produce", dir, "t"}, {"seek", dir, "g", "t", "latest"}, {"repair", dir}, {"import", dir, "u", dir},
+		{"alter", dir, "t", "--max-age=1m", "--yes"}, {"delete", dir, "t", "--yes"}} {
 		feed(t, "x", args...).fails(t, "stop the application")
 	}
 	require.NoError(t, c.Close())
@@ -81,7 +82,7 @@ func TestOnlyProduceCreatesACluster(t *testing.T) {
 	for _, dir := range []string{missing, empty} {
 		for _, args := range [][]string{
 			{"topics"}, {"describe", "t"}, {"groups"}, {"read", "t"}, {"verify"}, {"dump"}, {"backup", newPath(t)}, {"export", "t", newPath(t)},
-			{"seek", "g", "t", "latest"}, {"repair"}, {"import", "t", empty},
+			{"seek", "g", "t", "latest"}, {"repair"}, {"import", "t", empty}, {"alter", "t", "--compact"}, {"delete", "t"},
 		} {
 			feed(t, "", append([]string{args[0], dir}, args[1:]...)...).fails(t, dir)
 		}
@@ -175,6 +176,7 @@ func TestSeekMovesAllPartitionsOrOne(t *testing.T) {
 	seek := func(args ...string) []string {
 		return unaligned(output(t, append([]string{"seek", dir, "g", "t"}, args...)...))[1:]
 	}
+	require.Equal(t, "partlog: created group \"g\", which did not exist\n", feed(t, "", "seek", dir, "g", "t", "earliest").err)
 	require.Equal(t, []string{"g t 0 0 2 2 0", "g t 1 0 1 1 0"}, seek("latest"))
 	require.Equal(t, []string{"g t 0 0 1 2 1", "g t 1 0 1 1 0"}, seek("1", "--partition", "0"))
 	require.Equal(t, []string{"g t 0 0 1 2 1", "g t 1 0 0 1 1"}, seek("2001-01-01T00:00:00Z", "--partition", "1"))

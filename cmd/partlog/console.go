@@ -45,6 +45,12 @@ func (c *console) print(r result) error {
 	return err
 }
 
+// note tells the user something on stderr, after what has been printed so far.
+func (c *console) note(format string, args ...any) {
+	_ = c.out.Flush() // the last Flush reports its error again
+	fmt.Fprintln(c.err, "partlog:", printable(fmt.Sprintf(format, args...)))
+}
+
 // printTable aligns results whose text has tabs between its cells.
 func printTable[T result](c *console, heading string, rows []T) error {
 	if c.json {

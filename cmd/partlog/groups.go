@@ -12,7 +12,10 @@ import (
 	"github.com/partlog/partlog/internal/hidden"
 )
 
-type groupsCommand struct{ clusterArg }
+type groupsCommand struct {
+	clusterArg
+	Group string `arg:"" optional:"" help:"Show only this group."`
+}
 
 const groupHeading = "GROUP\tTOPIC\tPARTITION\tFIRST\tCOMMITTED\tEND\tLAG"
 
@@ -42,8 +45,23 @@ func groupRows(ctx context.Context, cluster *partlog.Cluster, group string) (row
 	return rows, err
 }
 
+func existingGroupRows(ctx context.Context, cluster *partlog.Cluster, group string) ([]groupRow, error) {
+	rows, err := groupRows(ctx, cluster, group)
+	if err == nil && len(rows) == 0 {
+		err = fmt.Errorf("group %q: %w", group, partlog.ErrNotFound)
+	}
+	return rows, err
+}
+
 func (cmd groupsCommand) Run(ctx context.Context, c *console) error {
 	return cmd.use(c, reading, func(cluster *partlog.Cluster) error {
+		if cmd.Group != "" {
+			rows, err := existingGroupRows(ctx, cluster, cmd.Group)
+			if err != nil {
+				return err
+			}
+			return printTable(c, groupHeading, rows)
+		}
 		// Stats cannot fail, so commits that are unreadable would look like none. Asking for any group tells.
 		if _, err := cluster.GroupOffsets(ctx, "any"); err != nil {
 			return err
@@ -70,28 +88,33 @@ type seekCommand struct {
 
 func (cmd seekCommand) Run(ctx context.Context, c *console) error {
 	return topicArgs{cmd.clusterArg, cmd.Topic}.useTopic(c, writing, func(cluster *partlog.Cluster, topic *partlog.Topic) error {
-		to, err := cmd.start(ctx, cluster, topic)
+		before, err := cluster.GroupOffsets(ctx, cmd.Group)
 		if err != nil {
 			return err
 		}
-		if err := cluster.SeekGroup(ctx, cmd.Group, cmd.Topic, to); err != nil {
-			return err
+		readsTopic := slices.ContainsFunc(before, func(o partlog.GroupOffset) bool { return o.Topic == cmd.Topic })
+		to, err := cmd.start(ctx, topic, readsTopic)
+		if err == nil {
+			err = cluster.SeekGroup(ctx, cmd.Group, cmd.Topic, to)
 		}
-		rows, err := cmd.rows(ctx, cluster)
+		if err != nil {
+			return cmd.To.explain(err)
+		}
+		if len(before) == 0 {
+			c.note("created group %q, which did not exist", cmd.Group)
+		} else if !readsTopic {
+			c.note("group %q had no commits in topic %q until now", cmd.Group, cmd.Topic)
+		}
+		rows, err := groupRows(ctx, cluster, cmd.Group)
 		if err != nil {
 			return err
 		}
-		return printTable(c, groupHeading, rows)
+		return printTable(c, groupHeading, slices.DeleteFunc(rows, func(r groupRow) bool { return r.Topic != cmd.Topic }))
 	})
 }
 
-func (cmd seekCommand) rows(ctx context.Context, cluster *partlog.Cluster) ([]groupRow, error) {
-	rows, err := groupRows(ctx, cluster, cmd.Group)
-	return slices.DeleteFunc(rows, func(r groupRow) bool { return r.Topic != cmd.Topic }), err
-}
-
 // start keeps the other partitions' commits where they are, even out of range, so that the group still hears of its gaps.
-func (cmd seekCommand) start(ctx context.Context, cluster *partlog.Cluster, topic *partlog.Topic) (partlog.Start, error) {
+func (cmd seekCommand) start(ctx context.Context, topic *partlog.Topic, readsTopic bool) (partlog.Start, error) {
 	if cmd.Partition == nil {
 		return cmd.To.start, cmd.To.fitsAll(topic)
 	}
@@ -104,7 +127,6 @@ func (cmd seekCommand) start(ctx context.Context, cluster *partlog.Cluster, topi
 		return partlog.Start{}, err
 	}
 	start := partlog.From(partlog.Position{Partition: *cmd.Partition, Offset: offset})
-	rows, err := cmd.rows(ctx, cluster)
-	hidden.Of(&start).OnlyListed = len(rows) > 0
-	return start, err
+	hidden.Of(&start).OnlyListed = readsTopic
+	return start, nil
 }

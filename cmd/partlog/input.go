@@ -15,10 +15,16 @@ import (
 	"github.com/partlog/partlog/record"
 )
 
+// A lineFormat says how a line becomes a record. With neither field set, the line is the value.
+type lineFormat struct {
+	json         bool
+	keySeparator []byte
+}
+
 // An input gives a record for each line that is not blank.
 type input struct {
-	lines   *bufio.Scanner
-	json    bool
+	lines *bufio.Scanner
+	lineFormat
 	longest int
 
 	line   int            // counted from 1
@@ -27,12 +33,12 @@ type input struct {
 }
 
 // newInput reads through a pipe, so that the end of ctx ends a read that waits for a terminal.
-func newInput(ctx context.Context, from io.Reader, json bool) *input {
+func newInput(ctx context.Context, from io.Reader, format lineFormat) *input {
 	piped, pipe := io.Pipe()
 	context.AfterFunc(ctx, func() { pipe.CloseWithError(context.Cause(ctx)) })
 	go func() { pipe.CloseWithError(decode(pipe, from)) }()
-	in := &input{lines: bufio.NewScanner(piped), json: json, longest: record.MaxBatchBytes}
-	if json {
+	in := &input{lines: bufio.NewScanner(piped), lineFormat: format, longest: record.MaxBatchBytes}
+	if in.json {
 		in.longest *= len(`\u0000`) + 1
 	}
 	in.lines.Buffer(make([]byte, 64<<10), in.longest)
@@ -89,6 +95,11 @@ func (in *input) advance() {
 			continue
 		case in.json:
 			in.record, in.err = parseRecord(in.lines.Bytes())
+		case in.keySeparator != nil:
+			key, value, found := bytes.Cut(in.lines.Bytes(), in.keySeparator)
+			if in.record = (partlog.Record{Key: key, Value: value}); !found {
+				in.err = fmt.Errorf("it has no %q after a key", in.keySeparator)
+			}
 		default:
 			in.record = partlog.Record{Value: in.lines.Bytes()}
 		}

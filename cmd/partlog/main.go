@@ -40,6 +40,8 @@ type commands struct {
 
 	Produce produceCommand `cmd:"" group:"write" help:"Write each line as a record. Creates the cluster and the topic if they are missing."`
 	Seek    seekCommand    `cmd:"" group:"write" help:"Move a group's commits in a topic."`
+	Alter   alterCommand   `cmd:"" group:"write" help:"Change a topic's retention or other settings."`
+	Delete  deleteCommand  `cmd:"" group:"write" help:"Delete a topic, or with --group a group."`
 	Repair  repairCommand  `cmd:"" group:"write" help:"Mend what verify finds, and list the offsets that could not be saved."`
 	Import  importCommand  `cmd:"" group:"write" help:"Create a topic from a stopped Kafka broker's partition folders."`
 }

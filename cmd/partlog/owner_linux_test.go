@@ -71,5 +71,5 @@ func TestAnotherUserMayNotWrite(t *testing.T) {
 	as(serviceUser+1, "seek", dir, "g", "t", "earliest").fails(t, "belongs to user 12345")
 	require.Equal(t, "a\nb\nc\n", as(serviceUser+1, "read", dir, "t").ok(t))
 	require.Equal(t, before, filesIn(t, dir))
-	as(serviceUser, "seek", dir, "g", "t", "earliest").ok(t)
+	require.Zero(t, as(serviceUser, "seek", dir, "g", "t", "earliest").exit)
 }

@@ -8,6 +8,8 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -17,8 +19,26 @@ import (
 
 type produceCommand struct {
 	topicArgs
-	File       string `arg:"" optional:"" default:"-" help:"One value a line, or with --json one record a line. Default: standard input."`
-	Partitions *int   `placeholder:"N" help:"How many a new topic gets, and one that exists must have. Default for a new one: 1."`
+	File         string  `arg:"" optional:"" default:"-" help:"One value a line, or with --json one record a line. Default: standard input."`
+	Partitions   *int    `placeholder:"N" help:"How many a new topic gets, and one that exists must have. Default for a new one: 1."`
+	KeySeparator *string `short:"K" placeholder:"SEP" help:"Each line is a key, then this, then the value. Escapes such as \\t are read."`
+}
+
+func (cmd produceCommand) format(json bool) (lineFormat, error) {
+	switch {
+	case cmd.KeySeparator == nil:
+		return lineFormat{json: json}, nil
+	case json:
+		return lineFormat{}, errors.New(`--key-separator is for plain lines; with --json, a record has a "key"`)
+	}
+	separator, err := strconv.Unquote(`"` + *cmd.KeySeparator + `"`)
+	if err != nil || !strings.Contains(*cmd.KeySeparator, `\`) {
+		separator = *cmd.KeySeparator
+	}
+	if separator == "" || strings.Contains(separator, "\n") {
+		return lineFormat{}, errors.New("--key-separator must be one or more characters within a line")
+	}
+	return lineFormat{keySeparator: []byte(separator)}, nil
 }
 
 type produced struct {
@@ -41,6 +61,10 @@ func (cmd produceCommand) Run(ctx context.Context, c *console) error {
 			return fmt.Errorf("--partitions is %d, but must be at least 1", config.Partitions)
 		}
 	}
+	format, err := cmd.format(c.json)
+	if err != nil {
+		return err
+	}
 	from := c.in
 	if cmd.File != "-" {
 		file, err := os.Open(cmd.File)
@@ -52,9 +76,12 @@ func (cmd produceCommand) Run(ctx context.Context, c *console) error {
 	}
 	running, halt := context.WithCancelCause(ctx)
 	defer halt(nil)
-	in, tally := newInput(running, from, c.json), &tally{halt: halt}
+	in, tally := newInput(running, from, format), &tally{halt: halt}
 	if in.advance(); in.err != nil && !errors.Is(in.err, io.EOF) {
 		return tally.report(in)
+	}
+	if first := strings.TrimSpace(string(in.record.Value)); !c.json && cmd.KeySeparator == nil && (first == "{" || first == "[") {
+		c.note("each line becomes a record of its own; %s", prettyAdvice)
 	}
 	return cmd.useOrCreate(c, func(cluster *partlog.Cluster) error {
 		isNew := !slices.Contains(cluster.Topics(), cmd.Topic)

@@ -91,21 +91,28 @@ func TestBadLineIsNamedAndOnlyThoseBeforeItAreWritten(t *testing.T) {
 	dir, c, _ := application(t, 1, partlog.TopicConfig{MaxBatchBytes: 1 << 10})
 	require.NoError(t, c.Close())
 	cases := map[string]string{
-		`plain`:                         "not one JSON object",
-		`{"value":"a"} {"value":"b"}`:   "not one JSON object",
-		`["a"]`:                         "not an object",
-		`{ }`:                           `"value" is missing`,
-		`{"Value":"a"}`:                 `unknown field "Value"`,
-		`{"value":"a","value":"b"}`:     "twice",
-		`{"value":5}`:                   "not a string",
-		`{"value":{"id":[1,{}]}}`:       "not a string",
-		`{"value":{"base64":null}}`:     "not a string",
-		`{"value":{"base64":"%"}}`:      "base64",
-		`{"value":"\ud83d"}`:            "half a character",
-		"{\"value\":\"caf\xe9\"}":       "not UTF-8",
-		`{"value":"","time":170000000}`: "not a time",
-		`{"value":"","headers":{}}`:     "not a list",
-		`{"value":"","headers":[{}]}`:   `"key" is missing`,
+		`plain`:                       "not one JSON object",
+		`{"value":"a"} {"value":"b"}`: "not one JSON object",
+		`["a"]`:                       `jq -c '.[]'`,
+		`5`:                           "not an object",
+		`{`:                           "jq -c",
+		` [ {"value":`:                "jq -c",
+		`{"payload":"a"}`:             `unknown field "payload"`,
+		`{"topic":"t","payload":null,"payload_error":"x"}`: "payload_error",
+		`{"topic":"t","payload":"","headers":["a"]}`:       "names and values",
+		`{"topic":"t","payload":"","ts":1.5}`:              "milliseconds",
+		`{ }`:                                              `"value" is missing`,
+		`{"Value":"a"}`:                                    `unknown field "Value"`,
+		`{"value":"a","value":"b"}`:                        "twice",
+		`{"value":5}`:                                      "not a string",
+		`{"value":{"id":[1,{}]}}`:                          "not a string",
+		`{"value":{"base64":null}}`:                        "not a string",
+		`{"value":{"base64":"%"}}`:                         "base64",
+		`{"value":"\ud83d"}`:                               "half a character",
+		"{\"value\":\"caf\xe9\"}":                          "not UTF-8",
+		`{"value":"","time":170000000}`:                    "not a time",
+		`{"value":"","headers":{}}`:                        "not a list",
+		`{"value":"","headers":[{}]}`:                      `"key" is missing`,
 
 		`{"value":"","time":"2026-01-31T09:30:00"}`:     "with its zone",
 		`{"value":"","time":"1960-01-01T00:00:00Z"}`:    "before 1970",
@@ -132,7 +139,7 @@ func TestALineIsTakenWithoutWaitingForTheNext(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			from, keyboard := io.Pipe()
 			defer keyboard.Close()
-			in := newInput(t.Context(), from, false)
+			in := newInput(t.Context(), from, lineFormat{})
 			go in.advance()
 			for i := range len(typed) {
 				_, err := keyboard.Write([]byte{typed[i]})
@@ -170,4 +177,45 @@ func TestFailedWriteNamesItsLineAndWhatBecameOfTheOthers(t *testing.T) {
 	require.Error(t, ctx.Err())
 	require.EqualError(t, tally.report(&input{line: 9, err: io.EOF}),
 		"line 2: "+partlog.ErrDiskFull.Error()+"; 2 records written, some from later lines, and 1 that may have been")
+}
+
+func TestAKeySeparatorSplitsEachLineOnce(t *testing.T) {
+	for typed, separator := range map[string]string{":": ":", `\t`: "\t", "\t": "\t", "=>": "=>", `\x1f`: "\x1f", `\`: `\`, `"`: `"`, "\xfe": "\xfe"} {
+		dir := newPath(t)
+		lines := strings.ReplaceAll("k|a|b\r\n|v\nk|\nno key\nk|late\n", "|", separator)
+		feed(t, lines, "produce", dir, "t", "-K", typed).fails(t, "line 4: it has no")
+		var got [][2][]byte
+		for _, r := range stored(t, dir) {
+			got = append(got, [2][]byte{r.Key, r.Value})
+		}
+		require.Equal(t, [][2][]byte{{[]byte("k"), []byte("a" + separator + "b")}, {{}, []byte("v")}, {[]byte("k"), {}}}, got, typed)
+	}
+	feed(t, "a:b", "produce", newPath(t), "t", "--key-separator=").fails(t, "one or more")
+	feed(t, "a:b", "produce", newPath(t), "t", "--key-separator=:", "--json").fails(t, "plain lines")
+}
+
+func TestKcatsLinesAreRead(t *testing.T) {
+	const envelope = `{"topic":"orders","partition":3,"offset":7,"broker":1,`
+	at, headers := time.UnixMilli(1769851800123), []partlog.Header{{Key: "h", Value: []byte("1")}, {Key: "h"}}
+	for rest, want := range map[string]partlog.Record{
+		`"tstype":"create","ts":1769851800123,"headers":["h","1","h",null],"key":"k","payload":"{\"a\":1}"}`: {
+			Key: []byte("k"), Value: []byte(`{"a":1}`), Headers: headers, Time: at,
+		},
+		`"tstype":"logappend","ts":1769851800123,"headers":{"h":["1",null]},"key":"","payload":null}`: {Key: []byte{}, Headers: headers, Time: at},
+		`"tstype":"unknown","ts":0,"headers":{"h":"1"},"key":null,"payload":""}`:                      {Value: []byte{}, Headers: headers[:1]},
+		`"ts":-1,"key":"` + "\xff" + `","payload":"\u0000` + "\xfe\xc3\ufffdé" + `\n"}`:               {Key: []byte{0xff}, Value: []byte("\x00\xfe\xc3\ufffdé\n")},
+	} {
+		got, err := parseRecord([]byte(envelope + rest))
+		require.NoError(t, err, rest)
+		require.Equal(t, want, got)
+	}
+	dir := newPath(t)
+	feed(t, envelope+`"payload":"theirs"}`+"\n"+`{"value":"payload"}`, "produce", dir, "t", "--json").ok(t)
+	require.Equal(t, "theirs\npayload\n", output(t, "read", dir, "t"))
+}
+
+func TestPrettyJSONAsPlainLinesIsStoredWithAWarning(t *testing.T) {
+	o := feed(t, "{\n  \"a\": 1\n}\n", "produce", newPath(t), "t")
+	require.Equal(t, "wrote 3 records to t\n", o.out)
+	require.Contains(t, o.err, "jq -c")
 }

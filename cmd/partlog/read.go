@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"iter"
 
 	"github.com/partlog/partlog"
@@ -9,9 +11,18 @@ import (
 
 type readCommand struct {
 	topicArgs
-	From      place `default:"earliest" placeholder:"START" help:"${place}"`
-	Follow    bool  `help:"Then wait for more, until interrupted."`
-	Partition *int  `placeholder:"N" help:"Read only this partition."`
+	From      place  `default:"earliest" placeholder:"START" help:"${place}"`
+	Last      *int64 `placeholder:"N" help:"Begin with each partition's last N records."`
+	Follow    bool   `help:"Then wait for more, until interrupted."`
+	Partition *int   `placeholder:"N" help:"Read only this partition."`
+	SkipGaps  bool   `help:"If records are deleted before they are read, say so on stderr and go on."`
+}
+
+func (cmd readCommand) Validate() error {
+	if cmd.Last != nil && *cmd.Last < 0 {
+		return fmt.Errorf("--last is %d, but must be at least 0", *cmd.Last)
+	}
+	return nil
 }
 
 // A source is a topic or a partition.
@@ -21,13 +32,16 @@ type source interface {
 }
 
 func (cmd readCommand) Run(ctx context.Context, c *console) error {
-	return cmd.useTopic(c, reading, func(_ *partlog.Cluster, topic *partlog.Topic) error {
+	err := cmd.useTopic(c, reading, func(_ *partlog.Cluster, topic *partlog.Topic) error {
 		from, err := cmd.source(topic)
 		if err != nil {
 			return err
 		}
+		if cmd.Last != nil || cmd.SkipGaps {
+			return cmd.readByPosition(ctx, c, topic, from)
+		}
 		if cmd.Follow {
-			return follow(ctx, c, from, cmd.From.start)
+			return follow(ctx, c, from, cmd.From.start, positions{})
 		}
 		for r, err := range from.Read(ctx, cmd.From.start) {
 			if err == nil {
@@ -39,6 +53,10 @@ func (cmd readCommand) Run(ctx context.Context, c *console) error {
 		}
 		return nil
 	})
+	if _, deleted := overtaken(err); deleted {
+		err = fmt.Errorf("%w; --skip-gaps goes on past them", err)
+	}
+	return cmd.From.explain(err)
 }
 
 func (cmd readCommand) source(topic *partlog.Topic) (source, error) {
@@ -48,13 +66,21 @@ func (cmd readCommand) source(topic *partlog.Topic) (source, error) {
 	return topic, cmd.From.fitsAll(topic)
 }
 
-func follow(ctx context.Context, c *console, from source, start partlog.Start) error {
+// overtaken returns the gap of a reader whose next records have been deleted.
+func overtaken(err error) (*partlog.GapError, bool) {
+	gap, ok := errors.AsType[*partlog.GapError](err)
+	return gap, ok && errors.Is(gap, partlog.ErrOutOfRange) && gap.From < gap.To
+}
+
+// follow keeps next up to date, so that it can be called again after a gap.
+func follow(ctx context.Context, c *console, from source, start partlog.Start, next positions) error {
 	for records, err := range from.TailBatches(ctx, start, 1000) {
 		if ctx.Err() != nil { // its ordinary end
 			return nil
 		}
 		for i := 0; i < len(records) && err == nil; i++ {
 			err = printRecord(c, &records[i])
+			next[records[i].Partition] = records[i].Next()
 		}
 		if err == nil {
 			err = c.out.Flush()

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 	"unicode/utf8"
 
@@ -35,11 +36,18 @@ func toJSON(r *partlog.Record) recordJSON {
 
 // parseRecord is strict, since whatever it guessed would be stored.
 func parseRecord(line []byte) (partlog.Record, error) {
-	if !utf8.Valid(line) {
+	valid := json.Valid(line)
+	switch {
+	case valid && isKcats(line):
+		return parseKcatRecord(line)
+	case !utf8.Valid(line):
 		return partlog.Record{}, errors.New("it is not UTF-8")
-	}
-	if !json.Valid(line) {
+	case !valid && endsEarly(line):
+		return partlog.Record{}, errors.New("it is not one JSON object, but only the start of one; " + prettyAdvice)
+	case !valid:
 		return partlog.Record{}, fmt.Errorf("it is not one JSON object: %w", json.Unmarshal(line, new(json.RawMessage)))
+	case bytes.TrimSpace(line)[0] == '[':
+		return partlog.Record{}, errors.New("it is a list, not an object; jq -c '.[]' puts each of its items on a line")
 	}
 	var j recordJSON
 	var ignored json.RawMessage
@@ -49,6 +57,14 @@ func parseRecord(line []byte) (partlog.Record, error) {
 		r.Headers = append(r.Headers, partlog.Header{Key: string(h.Key), Value: h.Value})
 	}
 	return r, err
+}
+
+const prettyAdvice = "pretty-printed JSON needs one record a line, which jq -c . makes, or jq -c '.[]' from a list"
+
+// endsEarly reports whether a line opens an object or a list, and does not close it.
+func endsEarly(line []byte) bool {
+	line = bytes.TrimSpace(line)
+	return bytes.IndexAny(line, "{[") == 0 && errors.Is(json.NewDecoder(bytes.NewReader(line)).Decode(new(json.RawMessage)), io.ErrUnexpectedEOF)
 }
 
 type headersJSON []headerJSON
