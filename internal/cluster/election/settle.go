@@ -140,6 +140,6 @@ func (p *Partition) lead(broker int) {
 		p.Previous = p.Leader
 	}
 	p.Leader, p.Forced = broker, false
-	p.Epoch++
+	p.Epoch, p.Dice = p.Epoch+1+skip(p.Epoch, p.Dice), 0
 	p.Version++
 }

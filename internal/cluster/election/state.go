@@ -27,6 +27,7 @@ type Partition struct {
 	// LossEpoch is the latest epoch whose leader may have lacked committed records.
 	LossEpoch int32 `json:"lossEpoch,omitempty"`
 
+	Dice     uint16          `json:"-"` // a random number, from which the next epoch takes how many to skip
 	Forced   bool            `json:"-"` // the leader was chosen by hand, from outside the ISR
 	Offline  bool            `json:"-"` // no election is possible until a replica returns or is repaired
 	Previous int             `json:"-"` // the last leader, which wins a tie

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"maps"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/partlog/partlog/internal/cluster/election"
@@ -96,9 +97,13 @@ func (e *Edit) UseFormat2() {
 	e.Format2, e.unsaved = true, true
 }
 
+// rollDice makes epochs and topic ids differ between a folder and its copy, which would otherwise use the same next.
+func rollDice() uint16 { return uint16(rand.Uint32()) }
+
 // Create adds a topic, which Alter then fills in.
 func (e *Edit) Create(name string) {
 	e.ownMap()
+	e.NextID += int64(rollDice())
 	e.Topics[name] = &Topic{Name: name, ID: e.NextID}
 	e.NextID++
 }
@@ -106,7 +111,11 @@ func (e *Edit) Create(name string) {
 // Alter changes a topic.
 func (e *Edit) Alter(name string, change func(*Topic)) {
 	t := e.own(name)
+	had := len(t.Partitions)
 	change(t)
+	for n := had; had > 0 && n < len(t.Partitions); n++ { // a new topic has its random id instead
+		t.Partitions[n].Dice = rollDice()
+	}
 	t.Revision++
 	t.encoded, e.unsaved, e.leads = nil, true, nil
 	for n := range t.Partitions {

@@ -132,6 +132,7 @@ func (r *Registry) restart(ctx context.Context, v *View) error {
 		}
 		for _, p := range t.Partitions {
 			*p = election.Reopened(*p)
+			p.Dice = rollDice()
 		}
 	}
 	v.Brokers = max(v.Brokers, r.cfg.Brokers, 1)
