@@ -1,6 +1,10 @@
 package partlog
 
-import "context"
+import (
+	"context"
+
+	"github.com/partlog/partlog/internal/backup"
+)
 
 // Damage is a fault in one of a cluster's files.
 type Damage struct {
@@ -34,8 +38,13 @@ func (c *Cluster) Verify(ctx context.Context) ([]Damage, error) {
 // on without them, and returns an empty Gap in their topic: those groups begin at their Start again.
 func (c *Cluster) Repair(ctx context.Context) ([]Gap, error) { return c.inspector.Repair(ctx) }
 
-// Backup copies the running cluster into a new or empty folder on Options.FS, which Open then opens. It holds all
-// that was acknowledged and committed before the call, and no commit past its records. It has one replica of each
-// partition, from which Open rebuilds the others, and its metadata is in files even if the cluster has a Store of
-// its own. Retention and compaction wait meanwhile. A backup that fails is removed.
-func (c *Cluster) Backup(ctx context.Context, dir string) error { return c.inspector.Backup(ctx, dir) }
+// Backup copies the running cluster into a new or empty folder on Options.FS, which Open then opens. It is the whole
+// cluster at one instant during the call, group commits included. Retention and compaction wait meanwhile. It has one
+// replica of each partition, from which Open rebuilds the others, and its metadata is in files even if the cluster has
+// a Store of its own. A backup that fails is removed.
+//
+// A read-only cluster beside a live writer copies each partition at a moment of its own. Its backup still holds all
+// that was acknowledged before the call and has not been cleaned up since, and every group resumes.
+func (c *Cluster) Backup(ctx context.Context, dir string) error {
+	return backup.Write(ctx, c.engine, dir)
+}

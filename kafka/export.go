@@ -11,6 +11,7 @@ import (
 
 	"github.com/partlog/partlog"
 	"github.com/partlog/partlog/internal/cluster/engine"
+	"github.com/partlog/partlog/internal/cluster/feed"
 	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/storage/datadir"
 	"github.com/partlog/partlog/partition"
@@ -27,7 +28,8 @@ const (
 
 // Export writes a topic into dir, which must be missing or empty, as one folder for each partition: <topic>-0,
 // <topic>-1 and so on. A Kafka broker adopts them with their offsets and times. They hold what was committed when the
-// call began; writers can go on meanwhile, while retention and compaction wait.
+// call began; writers can go on meanwhile, while retention and compaction wait. A read-only cluster cannot hold them: if
+// compaction overtakes it, it exports later records too, so that no key is missed, and if retention does, it fails.
 //
 // After an error dir is as it was. After a crash it holds a folder named "unfinished", and should be deleted.
 func Export(ctx context.Context, t *partlog.Topic, dir string) error {
@@ -51,14 +53,15 @@ type exporter struct {
 // An extent is the part of a partition to export.
 type extent struct {
 	*partition.Partition
-	first, end record.Position
+	first record.Position
+	end   *feed.End
 }
 
 func (e *exporter) export(ctx context.Context, t *engine.Topic) (err error) {
 	defer t.Engine().Cleanup.Hold()()
 	var extents []extent
 	for _, p := range t.Readers() {
-		first, end, err := p.Bounds(ctx)
+		first, end, err := feed.Bounds(ctx, p)
 		if err != nil {
 			return err
 		}
@@ -74,6 +77,9 @@ func (e *exporter) export(ctx context.Context, t *engine.Topic) (err error) {
 	}
 	for _, x := range extents {
 		if err := e.write(ctx, x); err != nil {
+			return err
+		}
+		if err := x.end.CheckTombstones(t.State().Settings.TombstoneAge); err != nil && t.Engine().Registry.ReadOnly() {
 			return err
 		}
 	}
@@ -118,11 +124,12 @@ func (e *exporter) write(ctx context.Context, x extent) error {
 	}
 	for at := x.first; at.Offset < x.end.Offset; {
 		// This waits out a failover, and notices one that has lost records.
-		if err := x.Check(ctx, x.end); err != nil {
+		if err := x.Check(ctx, x.end.Position); err != nil {
 			return err
 		}
 		got, err := x.Fetch(at, x.end.Offset, exportReadBytes)
 		if err == nil {
+			x.end.Note(at.Offset, got)
 			err = x.copy(&w, got.Batches)
 		}
 		if err != nil {
@@ -130,6 +137,11 @@ func (e *exporter) write(ctx context.Context, x extent) error {
 		}
 		if got.Next > at.Offset {
 			at.Offset, at.Epoch = got.Next, got.Epoch
+		}
+		if at.Offset >= x.end.Offset {
+			if _, err := x.end.Extend(ctx); err != nil {
+				return err
+			}
 		}
 	}
 	return w.finish(x.end.Offset)

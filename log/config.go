@@ -36,6 +36,8 @@ type Config struct {
 	Replicated    bool
 	SkipLock      bool // the owner guards the folder
 	NoPreallocate bool // reserve no disk space ahead of the writes
+
+	hiddenReading
 }
 
 // Validate gives [record.ErrInvalid], naming the field, for a value that Open would refuse.

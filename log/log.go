@@ -49,6 +49,10 @@ var (
 
 // Log is an open log. It is safe for concurrent use.
 type Log struct {
+	hiddenInside
+	reading  reading
+	unsteady atomic.Bool
+
 	dir                               string
 	fs                                vfs.FS
 	logger                            *slog.Logger

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/storage/dirlock"
 	"github.com/partlog/partlog/internal/storage/logdir"
 	"github.com/partlog/partlog/internal/wake"
@@ -60,6 +61,7 @@ func newLog(dir string, c Config) *Log {
 		readOnly: c.ReadOnly, replicated: c.Replicated, preallocate: !c.NoPreallocate,
 		layout: wake.NewLock(), syncing: wake.NewLock(), writer: writer{ahead: wake.NewLock()}, closed: make(chan struct{}),
 	}
+	l.hiddenInside, l.reading = hidden.New(inside{l}), *hidden.Of(&c)
 	if l.fs == nil {
 		l.fs = vfs.OS()
 	}

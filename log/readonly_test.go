@@ -152,6 +152,7 @@ func TestAReaderWaitsOutABurstOfRewritesButNotForEver(t *testing.T) {
 			writer := newFixture(t, log.Config{})
 			writer.add(40)
 			reader, began, writing := writer.reader(), time.Now(), false
+			require.NoError(t, writer.Truncate(writer.end()-1)) // an unchanged folder is not listed
 			writer.on(vfs.OpList, "", func() error {
 				if !writing && time.Since(began) < burst {
 					writing = true

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"time"
 
 	"github.com/partlog/partlog/internal/storage/logdir"
@@ -25,7 +26,61 @@ func (l *Log) Refresh() error {
 	if !l.readOnly {
 		return l.fail(record.ErrInvalid, "only a read-only log can be refreshed")
 	}
+	if l.reading.Empty || l.followActive() {
+		return nil
+	}
 	return l.reload(false)
+}
+
+// followActive is Refresh for a writer that has at most appended to the active segment. It takes a few disk calls,
+// however many segments there are. It reports false if more may have happened, or on an error, which reload then meets.
+func (l *Log) followActive() bool {
+	l.layout.Lock()
+	defer l.layout.Unlock()
+	l.turns.take()
+	defer l.turns.pass()
+	w := &l.writer
+	onlyAppends := func() (logdir.State, bool) {
+		now, err := logdir.ReadState(l.fs, l.dir)
+		return now.State, err == nil && now.Found && now.Pending == logdir.Nothing && sameFiles(w.state, now.State, true) &&
+			now.Active == w.state.Active && now.Epochs <= w.state.Epochs && now.Clean == w.state.Clean && now.Gaps == w.state.Gaps &&
+			now.Cleaned == w.state.Cleaned
+	}
+	if l.closing.Load() || l.unsteady.Load() || l.Health().Damage != nil || w.active.Info().Sealed {
+		return false
+	}
+	state, ok := onlyAppends()
+	if !ok || w.active.Refresh(segment.Config{Dense: !state.Gaps}) != nil {
+		return false
+	}
+	tail := w.active.Mark()
+	if tail.Bytes < state.Bytes {
+		return false
+	}
+	if tail.Bytes > 0 { // the state may fail to tell of a roll
+		if _, err := l.fs.Size(l.segmentPath(tail.Next)); !errors.Is(err, fs.ErrNotExist) {
+			return false
+		}
+	}
+	defer l.Commit(state.Committed)
+	if tail.Bytes == w.tail.Bytes {
+		return true
+	}
+	if _, ok := onlyAppends(); !ok || !l.knowsEpochsOf(w.active) {
+		return false
+	}
+	l.bytes.Add(tail.Bytes - w.tail.Bytes)
+	w.tail = tail
+	setRecoveryPoint(&w.state, w.active.Base(), tail)
+	l.end.Store(l.tailOffset())
+	l.synced.Store(l.tailOffset())
+	l.notify()
+	return true
+}
+
+func (l *Log) knowsEpochsOf(s *segment.Segment) bool {
+	history := l.epochs.Load().history
+	return slices.Equal(history, cover(history, []*segment.Segment{s}))
 }
 
 // overtaken tells damage in a view from the work of a live writer, who has replaced
@@ -53,15 +108,44 @@ func (l *Log) overtaken(v *view, looks int) (bool, error) {
 	return looks < maxLooks, l.reload(true)
 }
 
-// reload looks at the folder until it has seen it in one piece. The state is read
-// first, because the files only ever run ahead of it, and again afterwards.
+// reload looks at the folder until it has seen it in one piece. It holds no lock while it pauses.
 func (l *Log) reload(afresh bool) error {
+	var lastDamage string
+	for look := 1; ; look++ {
+		steady, err := l.look(afresh, &lastDamage)
+		switch {
+		case errors.Is(err, errVanished) && look < maxLooks:
+		case err != nil || steady:
+			l.unsteady.Store(false)
+			return err
+		case look >= maxLooks || look > eagerLooks && l.reading.NoPauses:
+			l.unsteady.Store(true)
+			return l.fail(ErrConflict, "its files keep changing")
+		case look > eagerLooks: // a cleaner with a backlog may swap segments faster than they can be opened
+			time.Sleep(wake.Backoff(look-eagerLooks-1, time.Millisecond, longestPause))
+		}
+	}
+}
+
+// errVanished marks a file that went after it was listed.
+var errVanished = errors.New("a file is gone")
+
+// look installs what the folder holds, unless that changes meanwhile. The state is read first, because the files only
+// ever run ahead of it, and again afterwards.
+func (l *Log) look(afresh bool, lastDamage *string) (steady bool, err error) {
 	l.layout.Lock()
 	defer l.layout.Unlock()
 	l.turns.take()
 	defer l.turns.pass()
 	if l.closing.Load() {
-		return l.errClosed()
+		return false, l.errClosed()
+	}
+	if l.reading.Empty {
+		empty, err := segment.New(l.segmentPath(0), l.segmentConfig())
+		if err == nil {
+			l.install(&folder{segments: []*segment.Segment{empty}})
+		}
+		return true, err
 	}
 	var open []*segment.Segment
 	if v := l.view.Load(); v != nil {
@@ -69,51 +153,35 @@ func (l *Log) reload(afresh bool) error {
 	}
 	before, err := logdir.ReadState(l.fs, l.dir)
 	if err != nil {
-		return err
+		return false, err
 	}
-	var lastDamage string
-	for look := 1; ; look++ {
-		reuse := open
-		if old := l.writer.state; afresh || old.Rewrites != before.Rewrites || old.Pending != logdir.Nothing {
-			reuse = nil
-		}
-		found, err := l.inspect(before, reuse)
-		if errors.Is(err, fs.ErrNotExist) && look < maxLooks {
-			continue // a file vanished after it was listed
-		}
-		if err != nil {
-			return err
-		}
-		if !found.known && len(found.names) == 0 {
-			_ = closeAll(without(found.segments, open)) // a writer may have made the first since the listing
-			return fmt.Errorf("%w: the folder holds no segment", fs.ErrNotExist)
-		}
-		after, err := logdir.ReadState(l.fs, l.dir)
-		steady := err == nil && before.Found == after.Found && sameFiles(before.State, after.State, found.damage != nil)
-		// A listing can miss a file that is being made, so damage counts when seen twice.
-		if steady && (found.damage == nil || found.damage.Error() == lastDamage) {
-			l.install(found)
-			return closeAll(without(open, found.segments))
-		}
-		if err = errors.Join(err, closeAll(without(found.segments, open))); err != nil {
-			return err
-		}
-		if look == maxLooks {
-			return l.fail(ErrConflict, "its files keep changing")
-		}
-		if before = after; found.damage != nil {
-			lastDamage = found.damage.Error()
-		}
-		if look > eagerLooks { // a cleaner with a backlog may swap segments faster than they can be opened
-			time.Sleep(wake.Backoff(look-eagerLooks-1, time.Millisecond, longestPause))
-			if l.closing.Load() {
-				return l.errClosed()
-			}
-			if before, err = logdir.ReadState(l.fs, l.dir); err != nil {
-				return err
-			}
-		}
+	reuse := open
+	if w := &l.writer; afresh || w.state.Rewrites != before.Rewrites || w.state.Pending != logdir.Nothing {
+		reuse = nil
+	} else if w.active.Mark().Bytes > w.tail.Bytes && !l.knowsEpochsOf(w.active) { // followActive took in batches unchecked
+		reuse = open[:len(open)-1]
 	}
+	found, err := l.inspect(before, reuse)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, fmt.Errorf("%w: %w", errVanished, err)
+	} else if err != nil {
+		return false, err
+	}
+	if !found.known && len(found.names) == 0 {
+		_ = closeAll(without(found.segments, open)) // a writer may have made the first since the listing
+		return false, fmt.Errorf("%w: the folder holds no segment", fs.ErrNotExist)
+	}
+	after, err := logdir.ReadState(l.fs, l.dir)
+	steady = err == nil && before.Found == after.Found && sameFiles(before.State, after.State, found.damage != nil)
+	// A listing can miss a file that is being made, so damage counts when seen twice.
+	if steady && (found.damage == nil || found.damage.Error() == *lastDamage) {
+		l.install(found)
+		return true, closeAll(without(open, found.segments))
+	}
+	if found.damage != nil {
+		*lastDamage = found.damage.Error()
+	}
+	return false, errors.Join(err, closeAll(without(found.segments, open)))
 }
 
 // sameFiles reports whether no file was taken away or replaced between two states,

@@ -61,19 +61,10 @@ func (p *Partition) check(l leader.Leader, at record.Position) error {
 	return nil
 }
 
-// position is where a reader would be that had read everything before offset.
-func (p *Partition) position(l leader.Leader, offset int64) record.Position {
-	at := record.Position{Topic: p.cfg.Topic, TopicID: p.cfg.TopicID, Partition: p.cfg.Number, Offset: offset}
-	if offset > 0 {
-		at.Epoch = lineage.EpochAt(l.Epochs(), offset-1)
-	}
-	return at
-}
-
 // Bounds returns the positions of the first record and of the high watermark.
 func (p *Partition) Bounds(ctx context.Context) (first, next record.Position, err error) {
 	err = p.leaders.Do(ctx, func(l leader.Leader) error {
-		first, next = p.position(l, l.First), p.position(l, l.HighWatermark)
+		first, next = p.leaders.Position(l, l.First), p.leaders.Position(l, l.HighWatermark)
 		return nil
 	})
 	return first, next, err
@@ -87,7 +78,7 @@ func (p *Partition) Check(ctx context.Context, at record.Position) error {
 // At returns the position of an offset from the first to the high watermark. Any other is a *GapError.
 func (p *Partition) At(ctx context.Context, offset int64) (at record.Position, err error) {
 	err = p.leaders.Do(ctx, func(l leader.Leader) error {
-		at = p.position(l, offset)
+		at = p.leaders.Position(l, offset)
 		return p.check(l, record.Position{Offset: offset})
 	})
 	return at, err
@@ -97,7 +88,7 @@ func (p *Partition) At(ctx context.Context, offset int64) (at record.Position, e
 func (p *Partition) AtTime(ctx context.Context, t time.Time) (at record.Position, err error) {
 	err = p.leaders.Do(ctx, func(l leader.Leader) error {
 		offset, err := l.Log().OffsetAt(t)
-		at = p.position(l, min(offset, l.HighWatermark))
+		at = p.leaders.Position(l, min(offset, l.HighWatermark))
 		return err
 	})
 	return at, err

@@ -47,7 +47,7 @@ func (p *Partition) fetch(l leader.Leader, from record.Position, to int64, maxBy
 	} else if err != nil {
 		return none, err
 	}
-	next := p.position(l, min(chunk.Next, to))
+	next := p.leaders.Position(l, min(chunk.Next, to))
 	p.countOut(chunk.Batches, next.Offset-from.Offset)
 	return Fetched{chunk.Batches, next.Offset, next.Epoch}, nil
 }

@@ -35,6 +35,7 @@ func (p *Partition) Append(ctx context.Context, b record.Batch, to partition.Tar
 // place, and its memory is in use until Await returns.
 func (a *Append) Start(ctx context.Context, p *Partition, b record.Batch, to partition.Target) {
 	a.partition = p
+	p.Topic.engine.appends.Pass(ctx)
 	if a.cost, a.refusal = p.admit(ctx, b, a.Drains); a.refusal == nil {
 		a.write.Start(ctx, p.leaders, b, leader.Target(to))
 	}

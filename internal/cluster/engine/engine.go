@@ -15,6 +15,7 @@ import (
 	"github.com/partlog/partlog/internal/cluster/broker"
 	"github.com/partlog/partlog/internal/cluster/budget"
 	"github.com/partlog/partlog/internal/cluster/cleanup"
+	"github.com/partlog/partlog/internal/cluster/leader"
 	"github.com/partlog/partlog/internal/cluster/lookup"
 	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/internal/storage/datadir"
@@ -47,9 +48,13 @@ type Engine struct {
 	Budget  *budget.Budget // nil: none
 	Cleanup *cleanup.Scheduler
 	Codecs  record.Codecs
+	// Deletions holds back DeleteBefore.
+	Deletions wake.Gate
 
 	keys     *lookup.Pool
 	watchers wake.Watchers
+	appends  wake.Gate     // closed while an Instant is taken
+	poller   leader.Poller // for a read-only cluster
 
 	mu     sync.Mutex // held to change topics, or to end them all
 	topics atomic.Pointer[map[string]*Topic]
@@ -60,6 +65,7 @@ type Engine struct {
 // closes the registry.
 func Open(ctx context.Context, c Config) (*Engine, error) {
 	e := &Engine{Config: c, keys: lookup.NewPool(lookup.DefaultKeys)}
+	e.poller.Shared = c.Registry.Refresh
 	brokers, readOnly := c.Registry.View().Brokers, c.Registry.ReadOnly()
 	if !readOnly && c.MaxDiskBytes != 0 {
 		if err := budget.Check(c.MaxDiskBytes, brokers); err != nil {

@@ -36,6 +36,9 @@ func newPartition(t *Topic, replicas *broker.Partition) *Partition {
 	}
 	p.Reader = partition.New(config)
 	p.leaders, p.keys = *hidden.Of(p.Reader), e.keys.Index(p.Reader)
+	if p.readOnly != nil {
+		p.leaders.SharePoller(&e.poller, p.readOnly.RefreshFolders)
+	}
 	replicas.Watch(p.leaders.Wake)
 	return p
 }
@@ -63,6 +66,7 @@ func (p *Partition) Status() (broker.Status, error) {
 // DeleteBefore moves the start on every in-sync replica. Eligible ones may yet lead without having heard of it, so
 // for them the metadata keeps it.
 func (p *Partition) DeleteBefore(ctx context.Context, offset int64) (err error) {
+	p.Topic.engine.Deletions.Pass(ctx)
 	for sameLeader := false; !sameLeader && err == nil; {
 		epoch := p.Replicas.State().Epoch
 		err = p.Reader.DeleteBefore(ctx, offset)

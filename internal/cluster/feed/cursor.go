@@ -23,6 +23,7 @@ type Cursor struct {
 	at        record.Position
 	end       int64
 	readBytes int
+	onFetch   func(from int64, got partition.Fetched) // may be nil
 
 	mayPrefetch bool        // set by an owner that will call stopPrefetcher
 	prefetcher  *prefetcher // nil unless one has been started
@@ -74,6 +75,9 @@ func (c *Cursor) Fill() (bool, error) {
 		var err error
 		if c.fetched, err = c.fetch(); err != nil || c.fetched.Next == c.at.Offset {
 			return false, err
+		}
+		if c.onFetch != nil {
+			c.onFetch(c.at.Offset, c.fetched)
 		}
 	}
 	batch, rest, err := record.Cut(c.fetched.Batches)

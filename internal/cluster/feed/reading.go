@@ -42,39 +42,55 @@ func fail(yield func(record.Record, error) bool, err error) {
 	}
 }
 
-// Read yields each partition in turn, to its high watermark as of this call.
+// Read yields each partition in turn, to its high watermark as of this call, or further if compaction overtakes it.
 func (r *Reading) Read(ctx context.Context) iter.Seq2[record.Record, error] {
-	ends, err := make([]record.Position, len(r.Partitions)), r.Err
+	ends, err := make([]*End, len(r.Partitions)), r.Err
 	for i := 0; i < len(ends) && err == nil; i++ {
-		_, ends[i], err = r.Partitions[i].Bounds(ctx)
+		_, ends[i], err = Bounds(ctx, r.Partitions[i])
 	}
 	return func(yield func(record.Record, error) bool) {
 		err := err
 		for i := 0; i < len(ends) && err == nil; i++ {
-			err = r.readTo(ctx, NewCursor(r.Partitions[i], r.From[i]), ends[i].Offset, yield)
+			err = r.readTo(ctx, NewCursor(r.Partitions[i], r.From[i]), *ends[i], yield)
 		}
 		fail(yield, err)
 	}
 }
 
-func (r *Reading) readTo(ctx context.Context, c *Cursor, end int64, yield func(record.Record, error) bool) error {
+func (r *Reading) readTo(ctx context.Context, c *Cursor, end End, yield func(record.Record, error) bool) error {
 	c.mayPrefetch = true
 	defer c.stopPrefetcher()
 	// Even with nothing to read, the position is checked.
-	for err := c.partition.Check(ctx, c.at); ; {
-		c.StopAt(end)
-		for more := true; err == nil && more && c.at.Offset < end; {
-			more, err = r.drain(ctx, c, yield)
+	if err := c.partition.Check(ctx, c.at); err != nil {
+		return err
+	}
+	if err := c.ReadTo(ctx, &end, func() (bool, error) { return r.drain(ctx, c, yield) }); err != nil {
+		return err
+	}
+	return r.interrupted(ctx)
+}
+
+// ReadTo calls take, which reads from the cursor and reports whether it got anything, until the cursor is at the end.
+func (c *Cursor) ReadTo(ctx context.Context, end *End, take func() (bool, error)) (err error) {
+	c.onFetch = end.Note
+	for {
+		c.StopAt(end.Offset)
+		for more := true; more && c.at.Offset < end.Offset; {
+			if more, err = take(); err != nil {
+				return err
+			}
 		}
+		if c.at.Offset >= end.Offset {
+			if moved, err := end.Extend(ctx); !moved {
+				return err
+			}
+			continue
+		}
+		_, next, err := c.partition.Bounds(ctx) // it waits for a leader, which may have less after an unclean election
 		if err != nil {
 			return err
 		}
-		if c.at.Offset >= end {
-			return r.interrupted(ctx)
-		}
-		var next record.Position
-		_, next, err = c.partition.Bounds(ctx) // it waits for a leader, which may have less after an unclean election
-		end = min(end, next.Offset)
+		end.Offset = min(end.Offset, next.Offset)
 	}
 }
 

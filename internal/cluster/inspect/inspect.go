@@ -1,4 +1,4 @@
-// Package inspect verifies, repairs and backs up a cluster's files, beside its writers.
+// Package inspect verifies and repairs a cluster's files, beside its writers.
 package inspect
 
 import (

@@ -10,8 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/partlog/partlog/internal/cluster/lineage"
 	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/internal/wake"
+	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/replica"
 )
 
@@ -27,7 +29,10 @@ type Tracker struct {
 	RecordsIn, BytesIn atomic.Int64 // committed
 
 	watchers wake.Watchers
-	poller   poller
+
+	ownPoller     Poller
+	sharedPoller  *Poller // nil: its own
+	restOfRefresh func()
 }
 
 // A Leader is a replica in one epoch, with its offsets at one moment. Its Replica is nil if there is none.
@@ -37,6 +42,14 @@ type Leader struct {
 }
 
 func (l Leader) same(other Leader) bool { return l.Replica == other.Replica && l.Epoch == other.Epoch }
+
+// Position is where a reader would be that had read everything before offset.
+func (t *Tracker) Position(l Leader, offset int64) record.Position {
+	if offset == 0 {
+		return t.Key.At(0, 0)
+	}
+	return t.Key.At(offset, lineage.EpochAt(l.Epochs(), offset-1))
+}
 
 // Offline reports whether an error means that no replica can lead for now.
 func Offline(err error) bool { return errors.Is(err, replica.ErrNotEnoughReplicas) }

@@ -8,16 +8,27 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/partlog/partlog/internal/cluster/broker"
 	"github.com/partlog/partlog/internal/cluster/election"
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/storage/datadir"
+	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/replica"
 )
 
+// patience is how long calls wait for a folder whose files keep changing. Failed looks less than half of it apart
+// count as one wait.
+const patience = 2 * time.Second
+
 // Open opens the replica in a broker's folder. It is [log.ErrNotFound] unless the folder holds this partition.
 func Open(s *broker.Set, p *broker.Partition, id int) (*replica.Replica, error) {
+	return open(s, p, id, log.Config{})
+}
+
+func open(s *broker.Set, p *broker.Partition, id int, config log.Config) (*replica.Replica, error) {
 	dir := p.Dir(id)
 	m, err := datadir.ReadMarker(s.FS, dir)
 	if err == nil && m != nil && m.TopicID != p.Key.TopicID {
@@ -26,10 +37,8 @@ func Open(s *broker.Set, p *broker.Partition, id int) (*replica.Replica, error) 
 	if err != nil {
 		return nil, err
 	}
-	return replica.Open(dir, replica.Config{
-		Topic: p.Key.Topic, TopicID: p.Key.TopicID, Partition: p.Key.Partition, Broker: id,
-		Log: log.Config{ReadOnly: true, FS: s.FS, Codecs: s.Codecs},
-	})
+	config.ReadOnly, config.FS, config.Codecs = true, s.FS, s.Codecs
+	return replica.Open(dir, replica.Config{Topic: p.Key.Topic, TopicID: p.Key.TopicID, Partition: p.Key.Partition, Broker: id, Log: config})
 }
 
 // A Partition stands in for a partition's leader in a read-only cluster. It is safe for concurrent use.
@@ -39,11 +48,13 @@ type Partition struct {
 	ended     func() error // why the topic can no longer be read
 	source    atomic.Pointer[source]
 
-	mu   sync.Mutex
-	open map[int]*replica.Replica // by broker
+	mu                        sync.Mutex
+	open                      map[int]*replica.Replica // by broker; under NoLeader, an empty log for a partition that has had no leader
+	since                     map[int]int32            // the assignments that they were opened under
+	unsteadySince, unsteadyAt time.Time                // the first and the last of the looks in a row that found the files changing
 }
 
-// A source is the replica that clients read, or why there is none.
+// A source is the replica that clients read, or why there is none. With neither, they wait for the next look.
 type source struct {
 	replica    *replica.Replica
 	err        error
@@ -63,12 +74,16 @@ func (p *Partition) replica(id int) (*replica.Replica, error) {
 	r := p.open[id]
 	p.mu.Unlock()
 	if r != nil {
-		if r.Log().Refresh() == nil {
+		if err := r.Log().Refresh(); err == nil {
 			return r, nil
+		} else if errors.Is(err, log.ErrConflict) {
+			return nil, err
 		}
 		p.closeIf(func(_ int, other *replica.Replica) bool { return other == r }) // it may have been moved or rebuilt
 	}
-	r, err := Open(p.brokers, p.partition, id)
+	var config log.Config
+	hidden.Of(&config).NoPauses, hidden.Of(&config).Empty = true, id == election.NoLeader
+	r, err := open(p.brokers, p.partition, id, config)
 	if err != nil {
 		return nil, err
 	}
@@ -102,27 +117,64 @@ func (p *Partition) closeIf(unwanted func(id int, r *replica.Replica) bool) {
 // Close closes the replicas, after the topic has ended.
 func (p *Partition) Close() { p.closeIf(func(int, *replica.Replica) bool { return true }) }
 
-// Refresh looks at the metadata and the folders. If a folder seems bad and the metadata has changed, a move may be the
-// cause, so it looks again.
+// Refresh looks at the metadata and the folders.
 func (p *Partition) Refresh() {
-	err := p.brokers.Registry.Refresh()
-	for err == nil {
-		state := p.partition.State()
+	if err := p.brokers.Registry.Refresh(); err != nil {
+		p.source.Store(&source{err: err})
+		return
+	}
+	p.RefreshFolders()
+}
+
+// RefreshFolders is the rest of Refresh. If a folder seems bad and the metadata has changed, a move may be the cause,
+// so it looks again.
+func (p *Partition) RefreshFolders() {
+	for {
+		state, began := p.partition.State(), time.Now()
 		found := p.choose(state)
+		if p.waitsOut(found.err, began) {
+			found.err = nil
+		}
 		found.wasDamaged = found.damaged()
 		if found.err == nil && !found.wasDamaged || p.brokers.Registry.Refresh() != nil || p.partition.State().Version == state.Version {
 			p.source.Store(&found)
 			return
 		}
 	}
-	p.source.Store(&source{err: err})
+}
+
+// waitsOut takes the result of a look, and reports whether it met files that keep changing, and there is patience left.
+func (p *Partition) waitsOut(err error, began time.Time) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !errors.Is(err, log.ErrConflict) {
+		p.unsteadyAt = time.Time{}
+		return false
+	}
+	if began.Sub(p.unsteadyAt) > patience/2 {
+		p.unsteadySince = began
+	}
+	p.unsteadyAt = time.Now()
+	return time.Since(p.unsteadySince) < patience
+}
+
+// closeOutdated closes the replicas that have been moved away, even if they have come back.
+func (p *Partition) closeOutdated(state *election.Partition) {
+	p.mu.Lock()
+	since := p.since
+	p.since = state.Since
+	p.mu.Unlock()
+	p.closeIf(func(id int, _ *replica.Replica) bool {
+		return id != election.NoLeader && (!slices.Contains(state.Replicas, id) || since[id] != state.Since[id])
+	})
 }
 
 // choose takes the leader's folder, or failing that another in-sync one.
 func (p *Partition) choose(state *election.Partition) (found source) {
-	p.closeIf(func(id int, _ *replica.Replica) bool { return !slices.Contains(state.Replicas, id) })
-	if state.Epoch == 0 {
-		return source{err: fmt.Errorf("%s: %w: it has had no leader yet", p.partition, replica.ErrNotEnoughReplicas)}
+	p.closeOutdated(state)
+	if state.Epoch == 0 { // nothing is written before the first election, and the folders may be half made
+		found.replica, found.err = p.replica(election.NoLeader)
+		return found
 	}
 	found.err = fmt.Errorf("%s: %w", p.partition, broker.ErrWiped)
 	for _, id := range slices.Concat([]int{state.Leader}, state.ISR) {
@@ -132,6 +184,8 @@ func (p *Partition) choose(state *election.Partition) (found source) {
 		switch r, err := p.replica(id); {
 		case r != nil && r.Log().Health().Damage == nil:
 			return source{replica: r}
+		case errors.Is(err, log.ErrConflict): // another replica may lack what this one has shown
+			return source{err: err}
 		case found.replica != nil:
 		case r != nil:
 			found = source{replica: r}
@@ -151,15 +205,29 @@ func (p *Partition) Leader() (*replica.Replica, error) {
 		return nil, err
 	}
 	s := p.source.Load()
+	if s.replica != nil && hidden.Of(s.replica.Log()).Unsteady() { // a read was overtaken since the last look
+		return nil, nil
+	}
 	return s.replica, s.err
 }
 
 // Status takes the least end in the ISR for the high watermark.
 func (p *Partition) Status() (broker.Status, error) {
+	for retry := 0; ; retry++ {
+		began := time.Now()
+		if status, err := p.status(); !p.waitsOut(err, began) {
+			return status, err
+		}
+		time.Sleep(wake.Backoff(retry, time.Millisecond, patience/10))
+	}
+}
+
+func (p *Partition) status() (broker.Status, error) {
 	if err := errors.Join(p.brokers.Registry.Refresh(), p.ended()); err != nil {
 		return broker.Status{}, err
 	}
 	state := p.partition.State()
+	p.closeOutdated(state)
 	status := broker.NewStatus(state)
 	var ends []int64
 	for _, id := range state.Replicas {

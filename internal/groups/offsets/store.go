@@ -73,27 +73,22 @@ func (s *Store) Load(ctx context.Context) (map[string][]record.Position, error) 
 
 // replay reads to the high watermark as of the call, or fails. After a partial read a group would seem to have no commit.
 func replay(ctx context.Context, p *partition.Partition) (map[string]map[topicpart.Key]record.Position, error) {
-	first, end, err := p.Bounds(ctx)
+	first, end, err := feed.Bounds(ctx, p)
 	if err != nil {
 		return nil, err
 	}
 	newest := map[string]map[topicpart.Key]record.Position{}
 	cursor := feed.NewCursor(p, first)
 	var r record.Record
-	for cursor.Position().Offset < end.Offset {
+	return newest, cursor.ReadTo(ctx, end, func() (bool, error) {
 		ok, err := cursor.Fill()
-		if err == nil && !ok { // wait for the next leader
-			var next record.Position
-			_, next, err = p.Bounds(ctx)
-			end.Offset = min(end.Offset, next.Offset)
-		}
 		if err = errors.Join(err, ctx.Err()); err != nil {
-			return nil, err
+			return false, err
 		}
 		for cursor.Next(&r) {
 			group, next, err := decode(r.Key, r.Value)
 			if err != nil {
-				return nil, fmt.Errorf("%s: offset %d: %w", p, r.Offset, err)
+				return false, fmt.Errorf("%s: offset %d: %w", p, r.Offset, err)
 			}
 			at := topicpart.Key{TopicID: next.TopicID, Partition: next.Partition} // a tombstone has no topic name
 			switch {
@@ -105,8 +100,8 @@ func replay(ctx context.Context, p *partition.Partition) (map[string]map[topicpa
 				newest[group][at] = next
 			}
 		}
-	}
-	return newest, nil
+		return ok, nil
+	})
 }
 
 // Save writes one batch, so a crash leaves all of the commits or none.
