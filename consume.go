@@ -19,8 +19,8 @@ type Client interface {
 
 var _ Client = (*Cluster)(nil)
 
-// A Handler processes one record. An error or a panic fails that attempt. It may keep the record, but
-// what it changes in its bytes shows in the next attempt and in the dead letter.
+// A Handler processes one record. An error or a panic fails that attempt, and [Later] puts it off. It may keep the
+// record, but what it changes in its bytes shows in the dead letter, and may in the next attempt.
 type Handler func(context.Context, Record) error
 
 // GroupConfig configures one call of [Cluster.Consume].
@@ -32,10 +32,11 @@ type GroupConfig struct {
 
 	// Workers is how many handlers run at once, over all partitions. 0: 1, which keeps each partition
 	// in order. With more, each key stays in order, while different keys and nil keys run side by
-	// side, up to 10,000 records ahead of their partition's oldest unfinished one.
+	// side, up to 10,000 records ahead of one that is running. A record that waits for a retry
+	// holds up only its key, until 10,000 of its partition wait for a retry or behind one.
 	Workers int
-	// MaxAttempts is how often a record is tried. 0: for ever. The count restarts with the process,
-	// and when the partition moves.
+	// MaxAttempts is how often a record is tried. 0: for ever. Without DurableRetries the count
+	// restarts with the process, and when the partition moves.
 	MaxAttempts int
 	// Backoff gives the wait after a failed attempt. Workers may call it at once.
 	// nil: 100 ms doubling to 1 minute, with jitter.
@@ -47,16 +48,24 @@ type GroupConfig struct {
 	// Drain is how long handlers get to finish, after ctx has ended or when their partition
 	// is wanted elsewhere. Then their contexts end and their results are ignored. 0: 30 s.
 	Drain time.Duration
+	// DurableRetries stores each waiting record's attempts and the time of its next one, so that they survive a restart
+	// and a move of the partition. It is errors.ErrUnsupported with an OffsetStore of your own, and on Kafka.
+	DurableRetries bool
 }
 
 // Permanent marks a handler's error as not worth retrying. Permanent(nil) is nil.
 func Permanent(err error) error { return runner.Permanent(err) }
 
+// Later is a handler's result that asks for the same record again at t, or now if t has passed. It is no failure and
+// counts as no attempt. It may be wrapped, but Permanent outranks it. Meanwhile only later records of the same key
+// wait, and the partition pauses once a million do. The time survives a restart only with DurableRetries.
+func Later(t time.Time) error { return runner.Later(t) }
+
 // Attempt counts a handler's tries at its record, from 1. Outside a handler it is 0.
 func Attempt(ctx context.Context) int { return runner.Attempt(ctx) }
 
 // Consume joins a group and calls h for each of its records, at least once. It
-// commits as it goes, and only over an unbroken run of finished records.
+// commits as it goes, up to the oldest unfinished record, and remembers which later ones are finished.
 //
 // When ctx ends, Consume stops fetching, lets handlers finish, commits and returns nil.
 // It returns an error when a record fails for good and there is no DeadLetter, when
@@ -65,6 +74,7 @@ func (c *Cluster) Consume(ctx context.Context, g GroupConfig, h Handler) error {
 	run := runner.Config{
 		Name: g.Name, Topics: g.Topics, Workers: g.Workers, MaxAttempts: g.MaxAttempts, Backoff: g.Backoff,
 		DeadLetter: g.DeadLetter, Drain: g.Drain, Closed: c.closed, Logger: c.engine.Logger,
+		DurableRetries: g.DurableRetries, Rereads: true, Remembers: c.groups.Offsets.Remembers(),
 	}
 	if err := run.Validate(runner.Handler(h)); err != nil {
 		return err
@@ -78,6 +88,7 @@ func (c *Cluster) Consume(ctx context.Context, g GroupConfig, h Handler) error {
 		var joined *consumer.Source
 		if joined, err = consumer.NewSource(ctx, member, storeLetter); err == nil {
 			defer joined.Close()
+			run.Counts = c.groups.monitor.Counts(g.Name)
 			return runner.Run(ctx, run, joined, runner.Handler(h))
 		}
 	}

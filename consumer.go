@@ -52,6 +52,7 @@ func (c *Cluster) member(cfg ConsumerConfig) consumer.Config {
 		Session:      c.groups.Session,
 		Partition:    c.groups.partition,
 		OnGap:        cfg.OnGap,
+		Monitor:      &c.groups.monitor,
 	}
 }
 

@@ -9,12 +9,12 @@ import (
 	"github.com/partlog/partlog/group"
 	"github.com/partlog/partlog/internal/cluster/engine"
 	"github.com/partlog/partlog/internal/cluster/registry"
+	"github.com/partlog/partlog/internal/groups/consumer"
 	"github.com/partlog/partlog/internal/groups/membership"
 	"github.com/partlog/partlog/internal/groups/offsets"
 	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/partition"
-	"github.com/partlog/partlog/record"
 )
 
 // GroupOffset is how far a group has got in one partition. Its lag is End - max(Committed, First).
@@ -72,7 +72,7 @@ func (c *Cluster) offsetsIn(ctx context.Context, commits []Position) ([]GroupOff
 }
 
 // SeekGroup moves a group's commits in every partition of a topic, forwards or backwards, and creates the group if
-// it is missing. It is ErrConflict while the group has members.
+// it is missing. The group forgets which later records were finished or waiting. It is ErrConflict while the group has members.
 func (c *Cluster) SeekGroup(ctx context.Context, group, topic string, to Start) error {
 	if err := c.groups.writable(group); err != nil {
 		return err
@@ -134,6 +134,7 @@ func (c *Cluster) groupStart(ctx context.Context, start Start, names []string, a
 type groups struct {
 	*membership.Session
 	engine  *engine.Engine
+	monitor consumer.Monitor
 	unwatch func()
 }
 
@@ -142,7 +143,7 @@ func (c *Cluster) openGroups(ctx context.Context, coordinator *group.Coordinator
 		coordinator = new(group.Coordinator)
 	}
 	g := &groups{engine: c.engine}
-	store := &offsets.Store{Append: g.appendOffsets, Partition: g.offsetsPartition, Exists: func(topic string, id int64) bool {
+	store := &offsets.Store{Append: g.appendOffsets, Partition: g.offsetsPartition, Logger: c.engine.Logger, Exists: func(topic string, id int64) bool {
 		return g.partition(Position{Topic: topic, TopicID: id}) != nil
 	}}
 	if g.Session, err = membership.Open(ctx, coordinator, membership.Host{Topic: g.topic, Offsets: store, Logger: c.engine.Logger}); err != nil {
@@ -154,10 +155,15 @@ func (c *Cluster) openGroups(ctx context.Context, coordinator *group.Coordinator
 }
 
 // appendOffsets writes groups' commits. It creates their topic, so that a cluster with no groups never has one.
-func (g *groups) appendOffsets(ctx context.Context, b record.Batch) error {
+func (g *groups) appendOffsets(ctx context.Context, b offsets.Batch) error {
+	if b.NeedsFormat2 {
+		if err := g.engine.UseFormat2(ctx); err != nil {
+			return err
+		}
+	}
 	p, err := g.engine.Internal(ctx, registry.OffsetsTopic, true)
 	if err == nil {
-		_, err = p.Append(ctx, b, partition.Target{})
+		_, err = p.Append(ctx, b.Commits, partition.Target{})
 	}
 	return err
 }

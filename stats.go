@@ -2,10 +2,13 @@ package partlog
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/partlog/partlog/internal/cluster/broker"
 	"github.com/partlog/partlog/internal/cluster/engine"
+	"github.com/partlog/partlog/internal/groups/runner"
+	"github.com/partlog/partlog/internal/topicpart"
 )
 
 // Stats is a cluster's state, and its counts since Open. It is plain data for expvar or any other metrics.
@@ -28,6 +31,17 @@ type Stats struct {
 
 	// GroupLag is how many offsets each group has yet to commit, over all its partitions.
 	GroupLag map[string]int64
+	Groups   map[string]GroupStats
+}
+
+// GroupStats is one group's part of Stats.
+type GroupStats struct {
+	Members    int
+	Unfinished int64     // offsets that are neither committed nor known to be finished
+	Waiting    int64     // of those, the records that members hold for a retry or for Later's time; not those behind them
+	Oldest     time.Time // the Time of the oldest unfinished record that a member holds; zero: none
+
+	Retries, DeadLetters int64 // failed attempts that are to be repeated, and letters written, since Open
 }
 
 // TopicStats is one topic's part of Stats. Bytes are those of batches as they are stored.
@@ -63,7 +77,7 @@ func (c *Cluster) Stats() Stats {
 		Elections: brokers.Elections.Load(), ISRShrinks: brokers.ISRShrinks.Load(), ISRExpands: brokers.ISRExpands.Load(),
 		OffsetsExpired: cleanup.OffsetsExpired.Load(), Compactions: cleanup.Compactions.Load(),
 		CleanupFailures: cleanup.Failures.Load(),
-		Topics:          map[string]TopicStats{}, GroupLag: map[string]int64{},
+		Topics:          map[string]TopicStats{}, GroupLag: map[string]int64{}, Groups: map[string]GroupStats{},
 	}
 	if budget := c.engine.Budget; budget != nil {
 		s.BudgetRefusals = budget.Refusals.Load()
@@ -79,12 +93,7 @@ func (c *Cluster) Stats() Stats {
 		s.add(stats)
 	}
 	for group, commits := range c.groups.known() {
-		s.GroupLag[group] = 0
-		for _, at := range commits {
-			if in := statuses[at.TopicID]; at.Partition < len(in) {
-				s.GroupLag[group] += max(0, in[at.Partition].HighWatermark-max(at.Offset, in[at.Partition].First))
-			}
-		}
+		s.GroupLag[group], s.Groups[group] = c.groups.stats(group, commits, statuses)
 	}
 	return s
 }
@@ -107,6 +116,35 @@ func topicStats(t *engine.Topic) (stats TopicStats, statuses []broker.Status) {
 		stats.add(part)
 	}
 	return stats, statuses
+}
+
+// stats adds up every partition of the topics in which a group has commits. Those come sorted by topic.
+func (g *groups) stats(name string, commits []Position, statuses map[int64][]broker.Status) (lag int64, s GroupStats) {
+	var lanes []runner.LaneStats
+	lanes, s.Retries, s.DeadLetters = g.monitor.Stats(name)
+	s.Members = g.Members(name)
+	held := make(map[topicpart.Key]runner.LaneStats, len(lanes))
+	for _, l := range lanes {
+		held[topicpart.Of(l.End)] = l
+		if s.Waiting += l.Waiting; !l.Oldest.IsZero() && (s.Oldest.IsZero() || l.Oldest.Before(s.Oldest)) {
+			s.Oldest = l.Oldest
+		}
+	}
+	for _, topic := range slices.CompactFunc(commits, func(a, b Position) bool { return a.TopicID == b.TopicID }) {
+		for n, status := range statuses[topic.TopicID] {
+			at := topicpart.Key{Topic: topic.Topic, TopicID: topic.TopicID, Partition: n}
+			commit, _ := g.Offsets.Committed(name, at.Topic, at.TopicID, n)
+			after := func(offset int64) int64 { return max(0, status.HighWatermark-max(offset, status.First)) }
+			frontier, listed := g.Offsets.Frontier(name, at)
+			unfinished := after(frontier) + int64(listed)
+			if l, ok := held[at]; ok {
+				unfinished = after(l.End.Offset) + l.Unfinished
+			}
+			lag += after(commit.Offset)
+			s.Unfinished += min(unfinished, after(commit.Offset))
+		}
+	}
+	return lag, s
 }
 
 func (g *groups) known() map[string][]Position {

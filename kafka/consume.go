@@ -24,13 +24,14 @@ const (
 )
 
 // Consume is [partlog.Cluster.Consume] in one of Kafka's groups, with the same workers, retries, dead letters and
-// draining. It sees only committed transactions, and rides out brokers that are down.
+// draining. It sees only committed transactions, and rides out brokers that are down. Kafka stores only the commit, so
+// waiting records stay in memory, no record runs more than 10,000 past one, and DurableRetries is errors.ErrUnsupported.
 //
 // When ctx ends, Consume stops fetching, lets handlers finish, commits and returns nil.
 func (c *Client) Consume(ctx context.Context, g partlog.GroupConfig, h partlog.Handler) error {
 	run := runner.Config{
 		Name: g.Name, Topics: g.Topics, Workers: g.Workers, MaxAttempts: g.MaxAttempts, Backoff: g.Backoff,
-		DeadLetter: g.DeadLetter, Drain: g.Drain, Closed: c.life.Done(), Logger: c.logger,
+		DeadLetter: g.DeadLetter, Drain: g.Drain, Closed: c.life.Done(), Logger: c.logger, DurableRetries: g.DurableRetries,
 	}
 	if err := errors.Join(run.Validate(runner.Handler(h)), checkNames(g)); err != nil {
 		return err

@@ -96,28 +96,30 @@ func (b *backup) raiseCommits(ctx context.Context) error {
 		return nil
 	}
 	c := b.copies[t.Partitions[0].Key]
-	raised, err := b.overtakenCommits(ctx, c)
+	store := new(offsets.Store)
+	raised, err := b.overtakenCommits(ctx, c, store)
 	if len(raised) == 0 || err != nil {
 		return err
 	}
 	return c.write(func(to *log.Log) (err error) {
-		store := offsets.Store{Exists: anyTopic, Append: func(_ context.Context, batch record.Batch) error {
+		store.Append = func(_ context.Context, b offsets.Batch) error {
+			batch := b.Commits
 			_, end := to.Offsets()
 			batch.Stamp(end, lineage.EpochAt(to.Epochs(), end))
 			defer to.Commit(batch.Next())
 			return to.Copy(log.Chunk{Batches: batch, Next: batch.Next()})
-		}}
+		}
 		for group, positions := range raised {
-			err = errors.Join(err, store.Save(ctx, group, positions))
+			err = errors.Join(err, store.Advance(ctx, group, positions))
 		}
 		return err
 	})
 }
 
 // overtakenCommits finds the commits that lie before their partition's copy, and moves each as far as its group has
-// come since, up to the copy's start.
-func (b *backup) overtakenCommits(ctx context.Context, commits *partitionCopy) (map[string][]record.Position, error) {
-	copied, err := commits.loadCopied(ctx)
+// come since, up to the copy's start. It loads the copy's commits into store.
+func (b *backup) overtakenCommits(ctx context.Context, commits *partitionCopy, store *offsets.Store) (map[string][]record.Position, error) {
+	copied, err := commits.loadCopied(ctx, store)
 	if err != nil {
 		return nil, err
 	}
@@ -131,7 +133,7 @@ func (b *backup) overtakenCommits(ctx context.Context, commits *partitionCopy) (
 			}
 		}
 		if len(behind) > 0 && present == nil {
-			if present, err = loadCommits(ctx, commits.source.Reader); err != nil {
+			if present, err = loadCommits(ctx, commits.source.Reader, new(offsets.Store)); err != nil {
 				return nil, err
 			}
 		}
@@ -147,7 +149,7 @@ func (b *backup) overtakenCommits(ctx context.Context, commits *partitionCopy) (
 }
 
 // loadCopied reads the commits in a copy of the offsets topic.
-func (c *partitionCopy) loadCopied(ctx context.Context) (map[string][]record.Position, error) {
+func (c *partitionCopy) loadCopied(ctx context.Context, store *offsets.Store) (map[string][]record.Position, error) {
 	r, err := replica.Open(c.dir, replica.Config{Log: log.Config{FS: c.disk, ReadOnly: true}})
 	if err != nil {
 		return nil, err
@@ -155,11 +157,11 @@ func (c *partitionCopy) loadCopied(ctx context.Context) (map[string][]record.Pos
 	defer r.Close()
 	config := c.source.Reader.Config()
 	config.Leader, config.Poll = func() (*replica.Replica, error) { return r, nil }, nil
-	return loadCommits(ctx, partition.New(config))
+	return loadCommits(ctx, partition.New(config), store)
 }
 
-func loadCommits(ctx context.Context, p *partition.Partition) (map[string][]record.Position, error) {
-	store := offsets.Store{Exists: anyTopic, Partition: func(context.Context) (*partition.Partition, error) { return p, nil }}
+func loadCommits(ctx context.Context, p *partition.Partition, store *offsets.Store) (map[string][]record.Position, error) {
+	store.Exists, store.Partition = anyTopic, func(context.Context) (*partition.Partition, error) { return p, nil }
 	return store.Load(ctx)
 }
 

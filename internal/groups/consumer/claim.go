@@ -17,6 +17,7 @@ type Config struct {
 	// Partition finds the partition that a position is in. It gives nil if that topic has been deleted.
 	Partition func(record.Position) *partition.Partition
 	OnGap     func(partition.Gap) error
+	Monitor   *Monitor
 }
 
 // A claim is a lease, and the cursor that reads under it.

@@ -27,15 +27,23 @@ func (c Config) crossGap(ctx context.Context, p *partition.Partition, cause erro
 	if !ok || c.OnGap == nil {
 		return record.Position{}, fmt.Errorf("group %q: %w", c.Group, cause)
 	}
+	to, err := farSide(ctx, p, gap)
+	if err != nil {
+		return record.Position{}, err
+	}
+	if err := AskOnGap(c.OnGap, gap); err != nil {
+		return record.Position{}, fmt.Errorf("group %q: %w", c.Group, err)
+	}
+	return to, nil
+}
+
+// farSide returns the position at which a gap ends. If the gap has grown meanwhile, the next read reports the rest.
+func farSide(ctx context.Context, p *partition.Partition, gap *partition.GapError) (record.Position, error) {
 	to, err := p.At(ctx, gap.To)
 	if _, grown := errors.AsType[*partition.GapError](err); err != nil && !grown {
 		return record.Position{}, err
 	}
-	// If the gap has grown meanwhile, the next read reports the rest.
 	to.Topic, to.TopicID, to.Partition, to.Offset = gap.Topic, p.Config().TopicID, gap.Partition, gap.To
-	if err := AskOnGap(c.OnGap, gap); err != nil {
-		return record.Position{}, fmt.Errorf("group %q: %w", c.Group, err)
-	}
 	return to, nil
 }
 

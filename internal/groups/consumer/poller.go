@@ -8,6 +8,7 @@ import (
 
 	"github.com/partlog/partlog/internal/cluster/feed"
 	"github.com/partlog/partlog/internal/groups/membership"
+	"github.com/partlog/partlog/internal/groups/unfinished"
 	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/log"
@@ -46,6 +47,9 @@ type polled struct {
 	next      record.Position
 	polledEnd int64 // the offset after the last record polled; 0 once Commit has reported the lease as fenced
 	committed int64
+
+	past      *unfinished.Stored // what handlers have finished past the commit; nil once it has been passed
+	pastIsCut bool               // the log has lost some of that
 }
 
 // Join adds a poller to its group.
@@ -135,6 +139,7 @@ func (p *Poller) gather(count int) (records []record.Record, failed *claim, err 
 		var more bool
 		before := len(records)
 		records, more, err = read(cursor, records, count, &budget)
+		records = c.dropFinished(records, before)
 		p.mu.Lock()
 		if c.next = cursor.Position(); len(records) > before {
 			c.polledEnd = records[len(records)-1].Offset + 1
@@ -149,6 +154,7 @@ func (p *Poller) gather(count int) (records []record.Record, failed *claim, err 
 		case err != nil:
 			p.claims.feed.Again(cursor)
 			return nil, new(c.claim), err
+		case more && p.skipFinished(c):
 		case cursor.Buffered() && len(p.claims.byCursor) > fewPartitions:
 			p.goesFirst = cursor
 		case more:
@@ -255,7 +261,7 @@ func (p *Poller) followLeases() {
 		if p.lost[at] {
 			p.lost[at] = false // the uncommitted records will be polled again
 		}
-		fresh := &polled{claim: *c, first: start.Offset, next: start, committed: start.Offset}
+		fresh := &polled{claim: *c, first: start.Offset, next: start, committed: start.Offset, past: p.config.Session.Offsets.Past(p.config.Group, at)}
 		p.owned[at] = fresh
 		p.claims.seek(&fresh.claim, fresh, start)
 	}

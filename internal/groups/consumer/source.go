@@ -7,8 +7,10 @@ import (
 
 	"github.com/partlog/partlog/internal/groups/membership"
 	"github.com/partlog/partlog/internal/groups/runner"
+	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/log"
+	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/record"
 )
 
@@ -41,6 +43,7 @@ type stream struct {
 	claim
 	lane    *runner.Lane
 	used    bool // the lane has been given something to commit
+	stalled bool // the lane's request for a reread waits for the partition to change
 	blocked bool
 	holding bool
 }
@@ -57,6 +60,7 @@ func NewSource(ctx context.Context, c Config, deadLetter func(context.Context, r
 
 // Close leaves the group, once the runner has ended.
 func (s *Source) Close() {
+	s.config.Monitor.remove(s.config.Group, s.runner)
 	s.claims.feed.Close()
 	s.member.Leave()
 }
@@ -64,6 +68,7 @@ func (s *Source) Close() {
 // Fetch implements [runner.Source].
 func (s *Source) Fetch(ctx context.Context, r *runner.Runner) error {
 	s.runner = r
+	s.config.Monitor.add(s.config.Group, r)
 	changed, woken := true, false
 	for ctx.Err() == nil {
 		if wake.Received(s.member.Changed()) || changed {
@@ -77,10 +82,11 @@ func (s *Source) Fetch(ctx context.Context, r *runner.Runner) error {
 			s.handOver()
 		}
 		changed, woken = false, false
-		if st := s.next(); st != nil {
-			if err := s.pump(ctx, st); err != nil {
-				return err
-			}
+		busy, err := s.step(ctx)
+		if err != nil {
+			return err
+		}
+		if busy {
 			continue
 		}
 		select {
@@ -92,7 +98,27 @@ func (s *Source) Fetch(ctx context.Context, r *runner.Runner) error {
 		case <-ctx.Done():
 		}
 	}
+	s.rereadUntilDrained(context.WithoutCancel(ctx))
 	return nil
+}
+
+// step makes one read for parked records and one for new ones, and reports whether either was wanted.
+func (s *Source) step(ctx context.Context) (busy bool, err error) {
+	request, busy := s.runner.NextReread()
+	if busy {
+		if err := s.reread(ctx, request); err != nil {
+			return true, err
+		}
+	}
+	st := s.next()
+	if st == nil {
+		return busy, nil
+	}
+	if st.stalled {
+		st.stalled = false
+		st.lane.Reread(0, 0, nil)
+	}
+	return true, s.pump(ctx, st)
 }
 
 func (s *Source) next() *stream {
@@ -139,30 +165,68 @@ func (s *Source) readFailed(ctx context.Context, st *stream, cause error) error 
 	if s.config.Partition(st.lease.Next) == nil {
 		return nil // the topic was deleted, which the member's Err will report
 	}
-	back := goesBack(cause)
-	if back && st.used {
+	gap, ok := errors.AsType[*partition.GapError](cause)
+	switch {
+	case ok && !goesBack(cause):
+		return s.skipGap(ctx, st, gap)
+	case ok:
+		return s.goBack(ctx, st, gap)
+	}
+	_, err := s.config.crossGap(ctx, st.partition, cause)
+	return err
+}
+
+// skipGap goes on after records that retention has taken. It has taken the parked ones before them too.
+func (s *Source) skipGap(ctx context.Context, st *stream, met *partition.GapError) error {
+	gap := *met
+	gap.From = st.lane.OldestParked(gap.From)
+	to, err := s.askOnGap(ctx, st, &gap)
+	if err != nil {
+		return err
+	}
+	st.used = true
+	st.lane.Deleted(gap.From, gap.To)
+	if to.Offset > st.cursor.Position().Offset {
+		st.lane.Skip(to)
+		s.claims.seek(&st.claim, st, to)
+	}
+	return nil
+}
+
+// goBack forgets what lay in a tail that the log has lost.
+func (s *Source) goBack(ctx context.Context, st *stream, gap *partition.GapError) error {
+	st.lane.LoseTail(gap.To)
+	if st.used {
 		// Commits for the lost records must not land after the rewind. The next lane meets the gap again.
 		s.drain(st)
 		return nil
 	}
+	var to record.Position
+	var err error
+	from := st.lane.Finished()
+	switch onlyPast := gap.From > from.Offset; {
+	case onlyPast && gap.To >= from.Offset: // the commit stands, so the group has nothing to hear of
+		to, err = farSide(ctx, st.partition, gap)
+	case onlyPast && st.partition.Check(ctx, from) == nil: // a poller has committed in the log's new history
+		to = from
+	default:
+		to, err = s.askOnGap(ctx, st, gap)
+		from = to
+	}
+	if err == nil {
+		err = s.member.Rewind(ctx, membership.Commit{Lease: st.lease.ID, Next: to})
+	}
+	if err == nil {
+		st.lane.Abandon()
+		s.open(st, from)
+	}
+	return err
+}
+
+func (s *Source) askOnGap(ctx context.Context, st *stream, gap *partition.GapError) (record.Position, error) {
 	s.member.EndPoll() // an OnGap that hangs must not keep the partitions for ever
-	to, err := s.config.crossGap(ctx, st.partition, cause)
-	s.member.BeginPoll()
-	if err != nil {
-		return err
-	}
-	if !back {
-		st.lane.Skip(to)
-		st.used = true
-		s.claims.seek(&st.claim, st, to)
-		return nil
-	}
-	if err := s.member.Rewind(ctx, membership.Commit{Lease: st.lease.ID, Next: to}); err != nil {
-		return err
-	}
-	st.lane.Abandon()
-	s.open(st, to)
-	return nil
+	defer s.member.BeginPoll()
+	return s.config.crossGap(ctx, st.partition, gap)
 }
 
 // block sets a stream aside until its lane has room. To bound memory, only fewPartitions streams keep the rest of their
@@ -228,15 +292,22 @@ func (s *Source) followLeases() {
 	}
 }
 
+// open gives a stream a new lane. It reads on from the stored frontier, and the lane asks for what is unfinished before that.
 func (s *Source) open(st *stream, at record.Position) {
-	st.lane, st.used = s.runner.Open(st.lease.ID, at), false
+	past := s.config.Session.Offsets.Past(s.config.Group, topicpart.Of(at))
+	st.lane, st.used, st.stalled = s.runner.Resume(st.lease.ID, at, past, st.lane), false, false
+	if past != nil && past.Frontier.Offset > at.Offset {
+		at = past.Frontier
+	}
 	s.claims.seek(&st.claim, st, at)
 }
 
 func (s *Source) drain(st *stream) {
 	if st.cursor != nil {
 		s.claims.drop(&st.claim)
-		st.lane.Revoke()
+		if st.lane.Revoke(); st.stalled {
+			st.lane.StopRereads()
+		}
 		s.closing = append(s.closing, st)
 	}
 }

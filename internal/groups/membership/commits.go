@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/partlog/partlog/internal/groups/offsets"
+	"github.com/partlog/partlog/internal/groups/unfinished"
 	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/log"
@@ -14,7 +15,7 @@ import (
 
 // enqueue hands a write to the offsets table. Its partitions get no new owner until it has resolved, so that the next
 // owner starts at its result. The caller holds s.mu.
-func (s *Session) enqueue(g *groupState, kind offsets.Kind, next []record.Position) (*offsets.Write, error) {
+func (s *Session) enqueue(g *groupState, kind offsets.Kind, next []record.Position, updates ...*unfinished.Update) (*offsets.Write, error) {
 	if s.ctx.Err() != nil {
 		return nil, errClosed
 	}
@@ -34,7 +35,7 @@ func (s *Session) enqueue(g *groupState, kind offsets.Kind, next []record.Positi
 		if s.writing--; s.writing == 0 && s.ctx.Err() != nil {
 			s.attachment.Detach()
 		}
-	}), nil
+	}, updates...), nil
 }
 
 // Seek sets a group's commits for these partitions, forwards or backwards. It

@@ -125,7 +125,7 @@ func (f *fixture) committed() int64 {
 
 func upTo(l Lease, offset int64) Commit {
 	l.Next.Offset = offset
-	return Commit{l.ID, l.Next}
+	return Commit{Lease: l.ID, Next: l.Next}
 }
 
 func releaseRevoked(m *Member) (kept int) {

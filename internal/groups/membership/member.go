@@ -7,6 +7,7 @@ import (
 
 	"github.com/partlog/partlog/group"
 	"github.com/partlog/partlog/internal/groups/offsets"
+	"github.com/partlog/partlog/internal/groups/unfinished"
 	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/log"
@@ -51,6 +52,7 @@ type Lease struct {
 type Commit struct {
 	Lease int64
 	Next  record.Position
+	Past  *unfinished.Update // which later records are done too; nil: as before
 }
 
 // Changed has a token when Leases or Err may have something new to say.
@@ -99,7 +101,7 @@ func (m *Member) Commit(ctx context.Context, commits ...Commit) error {
 	return m.write(ctx, offsets.Advance, commits)
 }
 
-// Rewind lowers the group's commit to c if it is past it, as after the log has lost its tail.
+// Rewind forgets the group's progress from c on, as after the log has lost its tail.
 func (m *Member) Rewind(ctx context.Context, c Commit) error {
 	return m.write(ctx, offsets.Rewind, []Commit{c})
 }
@@ -140,12 +142,16 @@ func (m *Member) enqueue(kind offsets.Kind, commits []Commit, next []record.Posi
 	if m.ended != nil {
 		return nil, m.ended
 	}
+	var updates []*unfinished.Update
 	for _, c := range commits {
+		if c.Past != nil {
+			updates = append(updates, c.Past)
+		}
 		if !m.group.ownership.holds(m.assignee, topicpart.Of(c.Next), c.Lease) {
 			return nil, fmt.Errorf("group %q: %w: topic %q partition %d has moved", m.group.name, log.ErrFenced, c.Next.Topic, c.Next.Partition)
 		}
 	}
-	return m.session.enqueue(m.group, kind, next)
+	return m.session.enqueue(m.group, kind, next, updates...)
 }
 
 // BeginPoll stops the MaxPollTime clock, which runs from Join.

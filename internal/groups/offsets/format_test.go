@@ -11,15 +11,24 @@ import (
 )
 
 const (
-	goldenKey   = "\x01\x00\x00\x00\x00\x00\x00\x00\x07\x00\x00\x00\x03billing"
-	goldenValue = "\x01\x00\x00\x00\x00\x00\x00\x01\x00\x00\x00\x00\x02orders"
+	goldenKey      = "\x01\x00\x00\x00\x00\x00\x00\x00\x07\x00\x00\x00\x03billing"
+	goldenValue    = "\x01\x00\x00\x00\x00\x00\x00\x01\x00\x00\x00\x00\x02orders"
+	goldenFrontier = "\x02\x00\x00\x00\x00\x00\x00\x01\x00\x00\x00\x00\x02" +
+		"\x00\x00\x00\x00\x00\x00\x02\x00\x00\x00\x00\x04\x00\x00\x00\x00\x00\x00\x00\x09orders"
+	goldenPageKey = "\x02\x00\x00\x00\x00\x00\x00\x00\x07\x00\x00\x00\x03\x00\x00\x00\x00\x00\x00\x00\x08billing"
 )
 
 func TestStoredFormatDoesNotChange(t *testing.T) {
-	group, next, err := decode([]byte(goldenKey), []byte(goldenValue))
-	require.NoError(t, err)
-	require.Equal(t, "billing", group)
-	require.Equal(t, record.Position{Topic: "orders", TopicID: 7, Partition: 3, Offset: 256, Epoch: 2}, next)
+	key, orders := commitKey{"billing", 7, 3}, topicpart.Key{Topic: "orders", TopicID: 7, Partition: 3}
+	for stored, want := range map[[2]string]entry{
+		{goldenKey, goldenValue}:    {commitKey: key, number: noPage, next: orders.At(256, 2)},
+		{goldenKey, goldenFrontier}: {commitKey: key, number: noPage, next: orders.At(256, 2), frontier: orders.At(512, 4), checksum: 9},
+		{goldenPageKey, "\x02page"}: {commitKey: key, number: 8, page: "page"},
+	} {
+		got, err := decode([]byte(stored[0]), []byte(stored[1]))
+		require.NoError(t, err)
+		require.Equal(t, want, got)
+	}
 }
 
 func TestNewerVersionIsToldFromDamage(t *testing.T) {
@@ -27,29 +36,32 @@ func TestNewerVersionIsToldFromDamage(t *testing.T) {
 		key, value string
 		want       error
 	}{
-		{"\x02", goldenValue, errors.ErrUnsupported},
-		{goldenKey, "\x02", errors.ErrUnsupported},
+		{"\x03", goldenValue, errors.ErrUnsupported},
+		{goldenKey, "\x03", errors.ErrUnsupported},
+		{goldenPageKey, "\x03page", errors.ErrUnsupported},
 		{goldenKey[:fixedSize], goldenValue, record.ErrCorrupt},
 		{goldenKey, "", record.ErrCorrupt},
+		{goldenPageKey, "\x02", record.ErrCorrupt},
 		{goldenKey, "\x01\xff" + goldenValue[2:], record.ErrCorrupt},
+		{goldenKey, "\x02\x01" + goldenFrontier[2:], record.ErrCorrupt},
 	} {
-		_, _, err := decode([]byte(c.key), []byte(c.value))
+		_, err := decode([]byte(c.key), []byte(c.value))
 		require.ErrorIs(t, err, c.want, "%q %q", c.key, c.value)
 	}
 }
 
 func FuzzDecode(f *testing.F) {
 	f.Add([]byte(goldenKey), []byte(goldenValue))
-	f.Add([]byte(goldenKey[:5]), []byte{2})
+	f.Add([]byte(goldenKey), []byte(goldenFrontier))
+	f.Add([]byte(goldenPageKey), []byte("\x02page"))
+	f.Add([]byte(goldenKey[:5]), []byte{3})
 	f.Fuzz(func(t *testing.T, key, value []byte) {
-		group, next, err := decode(key, value)
+		e, err := decode(key, value)
 		if err != nil {
 			require.True(t, errors.Is(err, record.ErrCorrupt) || errors.Is(err, errors.ErrUnsupported), err)
 			return
 		}
-		require.Equal(t, key, appendKey(nil, group, topicpart.Of(next)))
-		if value != nil {
-			require.Equal(t, value, appendValue(nil, next))
-		}
+		require.Equal(t, key, e.appendKey(nil))
+		require.Equal(t, value, e.appendValue(nil))
 	})
 }

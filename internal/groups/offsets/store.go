@@ -3,158 +3,80 @@ package offsets
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
+	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/partlog/partlog/internal/cluster/feed"
+	"github.com/partlog/partlog/internal/groups/unfinished"
 	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/record"
 )
 
-// maxTombstones keeps a batch within the default size limit, even beside a commit for every partition.
-const maxTombstones = 10_000
+// maxTombstones keeps a batch within the size limit, even beside a commit for every partition and a member's pages.
+const maxTombstones = 100_000
 
 // A Store is a group.OffsetStore. Saves for different groups run side by side, and share the log's syncs.
 type Store struct {
 	// Append writes a batch to the offsets topic, which it creates if need be, and waits until the batch is committed.
-	Append func(ctx context.Context, b record.Batch) error
+	Append func(ctx context.Context, b Batch) error
 	// Partition returns the offsets topic's partition, for reading. It is nil if there is no such topic.
 	Partition func(ctx context.Context) (*partition.Partition, error)
 	// Exists reports whether a topic still has this id. Commits for others are dropped. It must not block.
 	Exists func(topic string, id int64) bool
+	Logger *slog.Logger // nil: silent
 
 	mu      sync.Mutex
-	written map[string]partitionSet // where each group may have a commit
-	orphans []commitKey             // commits in deleted topics, which the next saves delete
+	written map[string]partitionSet          // where each group may have a commit
+	past    map[commitKey]*unfinished.Stored // what is known past the commits; none is idle
+	orphans []entry                          // tombstones for deleted topics, which the next saves write
+}
+
+// A Batch is one step of a group's progress, to be written whole or not at all.
+type Batch struct {
+	Commits      record.Batch // for the offsets topic
+	NeedsFormat2 bool
 }
 
 type partitionSet map[topicpart.Key]struct{}
 
-// A commitKey names one group's commit in one partition.
-type commitKey struct {
-	group string
-	topicpart.Key
+// A change is what a write does in one partition.
+type change struct {
+	next   record.Position
+	member *unfinished.Update // of an Advance
+	lost   record.Position    // of a Rewind: where the lost tail began
 }
 
-// Load replays the partition.
-func (s *Store) Load(ctx context.Context) (map[string][]record.Position, error) {
-	p, err := s.Partition(ctx)
-	if p == nil || err != nil {
-		return nil, err
-	}
-	newest, err := replay(ctx, p)
-	if err != nil {
-		return nil, err
-	}
-	commits := map[string][]record.Position{}
-	written := map[string]partitionSet{}
-	var orphans []commitKey
-	for group, positions := range newest {
-		written[group] = make(partitionSet, len(positions))
-		for _, next := range positions {
-			at := topicpart.Of(next)
-			if s.Exists(next.Topic, next.TopicID) {
-				commits[group] = append(commits[group], next)
-				written[group][at] = struct{}{}
-			} else {
-				orphans = append(orphans, commitKey{group, at})
-			}
-		}
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.written, s.orphans = written, orphans
-	return commits, nil
-}
-
-// replay reads to the high watermark as of the call, or fails. After a partial read a group would seem to have no commit.
-func replay(ctx context.Context, p *partition.Partition) (map[string]map[topicpart.Key]record.Position, error) {
-	first, end, err := feed.Bounds(ctx, p)
-	if err != nil {
-		return nil, err
-	}
-	newest := map[string]map[topicpart.Key]record.Position{}
-	cursor := feed.NewCursor(p, first)
-	var r record.Record
-	return newest, cursor.ReadTo(ctx, end, func() (bool, error) {
-		ok, err := cursor.Fill()
-		if err = errors.Join(err, ctx.Err()); err != nil {
-			return false, err
-		}
-		for cursor.Next(&r) {
-			group, next, err := decode(r.Key, r.Value)
-			if err != nil {
-				return false, fmt.Errorf("%s: offset %d: %w", p, r.Offset, err)
-			}
-			at := topicpart.Key{TopicID: next.TopicID, Partition: next.Partition} // a tombstone has no topic name
-			switch {
-			case next.Topic == "":
-				delete(newest[group], at)
-			case newest[group] == nil:
-				newest[group] = map[topicpart.Key]record.Position{at: next}
-			default:
-				newest[group][at] = next
-			}
-		}
-		return ok, nil
-	})
-}
-
-// Save writes one batch, so a crash leaves all of the commits or none.
+// Save replaces commits, and forgets what was known past them. It writes one batch, so a crash leaves all or none.
 func (s *Store) Save(ctx context.Context, group string, next []record.Position) error {
-	if len(next) == 0 {
-		return nil
-	}
-	return s.write(ctx, group, next, s.remember(group, next)) // if this fails, the next Load finds the orphans again
+	return s.save(ctx, group, Overwrite, commitsTo(next))
 }
 
-// remember notes the partitions before their commits are written, since a write that fails may still reach the log.
-// It returns orphans for the caller to delete.
-func (s *Store) remember(group string, next []record.Position) []commitKey {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.written == nil {
-		s.written = map[string]partitionSet{}
-	}
-	if s.written[group] == nil {
-		s.written[group] = partitionSet{}
-	}
-	written := s.written[group]
-	before := len(written)
-	for _, position := range next {
-		written[topicpart.Of(position)] = struct{}{}
-	}
-	if sweepDue(before, len(written)) {
-		for at := range written {
-			if !s.Exists(at.Topic, at.TopicID) {
-				delete(written, at)
-				s.orphans = append(s.orphans, commitKey{group, at})
-			}
-		}
-	}
-	n := min(len(s.orphans), maxTombstones)
-	orphans := s.orphans[:n]
-	s.orphans = s.orphans[n:]
-	return orphans
+// Advance is Save for commits that do not go back. It keeps what is known past them.
+func (s *Store) Advance(ctx context.Context, group string, next []record.Position) error {
+	return s.save(ctx, group, Advance, commitsTo(next))
 }
 
-// Delete writes a tombstone for each of a group's commits. They take several
-// batches only if deleted topics have left the group more than a cluster has partitions.
+func commitsTo(next []record.Position) []change {
+	changes := make([]change, len(next))
+	for i, p := range next {
+		changes[i].next = p
+	}
+	return changes
+}
+
+// Delete writes a tombstone for each of a group's commits and pages.
 func (s *Store) Delete(ctx context.Context, group string) error {
-	var all []commitKey
+	var changes []change
 	s.mu.Lock()
 	for at := range s.written[group] {
-		all = append(all, commitKey{group, at})
+		changes = append(changes, change{next: at.At(0, 0)})
 	}
 	s.mu.Unlock()
-	for chunk := range slices.Chunk(all, maxTombstones) {
-		if err := s.write(ctx, group, nil, chunk); err != nil {
-			return err
-		}
+	if err := s.save(ctx, group, Delete, changes); err != nil {
+		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -162,22 +84,152 @@ func (s *Store) Delete(ctx context.Context, group string) error {
 	return nil
 }
 
-// write appends one batch, with a group's commits and with tombstones.
-func (s *Store) write(ctx context.Context, group string, next []record.Position, deleted []commitKey) (err error) {
-	var batch record.Builder
+// A pendingUpdate is an update that is being written.
+type pendingUpdate struct {
+	unfinished.Update
+	key    commitKey
+	commit int64
+	stored *unfinished.Stored
+}
+
+// save writes the changes, and then applies them to memory. A group's saves never overlap.
+func (s *Store) save(ctx context.Context, group string, kind Kind, changes []change) error {
+	if len(changes) == 0 {
+		return nil
+	}
+	s.mu.Lock()
+	s.noteWritten(group, changes)
+	entries, updates := s.plan(group, kind, changes)
+	s.mu.Unlock()
+
+	err := s.write(ctx, entries) // if this fails, the next Load finds the orphans again
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, u := range updates {
+		if err == nil {
+			u.stored.Apply(u.commit, u.Update)
+		} else {
+			u.stored.Doubt(u.Update)
+		}
+		if s.past[u.key] = u.stored; u.stored.Idle() {
+			delete(s.past, u.key)
+		}
+	}
+	return err
+}
+
+// plan lists the records to write. Tombstones of orphans and pages come first.
+func (s *Store) plan(group string, kind Kind, changes []change) ([]entry, []pendingUpdate) {
+	n := min(len(s.orphans), maxTombstones)
+	tombstones := slices.Clip(s.orphans[:n])
+	s.orphans = s.orphans[n:]
+	rest := make([]entry, 0, len(changes))
+	var updates []pendingUpdate
+	for _, c := range changes {
+		commit := entry{commitKey: keyOf(group, topicpart.Of(c.next)), number: noPage}
+		if kind != Delete {
+			commit.next = c.next
+		}
+		if stored := s.past[commit.commitKey]; stored != nil || c.member != nil {
+			stored = cmp.Or(stored, new(unfinished.Stored))
+			u := c.update(kind, stored)
+			updates = append(updates, pendingUpdate{u, commit.commitKey, c.next.Offset, stored})
+			commit.frontier, commit.checksum = u.Frontier, stored.Checksum(u)
+			for _, number := range slices.Sorted(maps.Keys(u.Pages)) {
+				if page := (entry{commitKey: commit.commitKey, number: number, page: u.Pages[number]}); page.isTombstone() {
+					tombstones = append(tombstones, page)
+				} else {
+					rest = append(rest, page)
+				}
+			}
+		}
+		rest = append(rest, commit)
+	}
+	if len(tombstones) == 0 {
+		return rest, updates
+	}
+	return append(tombstones, rest...), updates
+}
+
+func (c change) update(kind Kind, stored *unfinished.Stored) unfinished.Update {
+	switch kind {
+	case Advance:
+		return stored.Advance(c.next.Offset, c.member)
+	case Rewind:
+		return stored.Cut(c.next.Offset, c.lost)
+	}
+	return stored.Forget()
+}
+
+// noteWritten notes the partitions before their commits are written, since a write that fails may still reach the log.
+func (s *Store) noteWritten(group string, changes []change) {
+	if s.written == nil {
+		s.written, s.past = map[string]partitionSet{}, map[commitKey]*unfinished.Stored{}
+	}
+	if s.written[group] == nil {
+		s.written[group] = partitionSet{}
+	}
+	written := s.written[group]
+	before := len(written)
+	for _, c := range changes {
+		written[topicpart.Of(c.next)] = struct{}{}
+	}
+	if !sweepDue(before, len(written)) {
+		return
+	}
+	for at := range written {
+		if s.Exists(at.Topic, at.TopicID) {
+			continue
+		}
+		key := keyOf(group, at)
+		if stored := s.past[key]; stored != nil {
+			for number := range stored.Forget().Pages {
+				s.orphans = append(s.orphans, entry{commitKey: key, number: number})
+			}
+		}
+		s.orphans = append(s.orphans, entry{commitKey: key, number: noPage})
+		delete(written, at)
+		delete(s.past, key)
+	}
+}
+
+// write appends one batch. Only tombstones that are too many for it go ahead in batches of their own. A crash between
+// those leaves a commit that its pages do not match, so the group repeats the records past it.
+func (s *Store) write(ctx context.Context, entries []entry) error {
+	for len(entries) > maxTombstones && !slices.ContainsFunc(entries[:maxTombstones+1], func(e entry) bool { return !e.isTombstone() }) {
+		if err := s.writeBatch(ctx, entries[:maxTombstones]); err != nil {
+			return err
+		}
+		entries = entries[maxTombstones:]
+	}
+	return s.writeBatch(ctx, entries)
+}
+
+func (s *Store) writeBatch(ctx context.Context, entries []entry) (err error) {
+	var b Batch
+	var builder record.Builder
 	var r record.Record
 	now := time.Now()
-	for _, at := range next {
-		r.Key, r.Value = appendKey(r.Key[:0], group, topicpart.Of(at)), appendValue(r.Value[:0], at)
-		err = cmp.Or(err, batch.Add(&r, now, record.MaxBatchBytes))
+	for i := range entries {
+		e := &entries[i]
+		r.Key, r.Value = e.appendKey(r.Key[:0]), e.appendValue(r.Value[:0])
+		err = cmp.Or(err, builder.Add(&r, now, record.MaxBatchBytes))
+		b.NeedsFormat2 = b.NeedsFormat2 || e.needsFormat2()
 	}
-	for _, k := range deleted {
-		r.Key, r.Value = appendKey(r.Key[:0], k.group, k.Key), nil
-		err = cmp.Or(err, batch.Add(&r, now, record.MaxBatchBytes))
-	}
-	encoded, finishErr := batch.Finish(record.None, nil)
+	commits, finishErr := builder.Finish(record.None, nil)
 	if err = cmp.Or(err, finishErr); err != nil {
 		return err
 	}
-	return s.Append(ctx, encoded)
+	b.Commits = commits
+	return s.Append(ctx, b)
+}
+
+// look calls f, under the lock, with what is known past a commit, if anything is.
+func (s *Store) look(group string, at topicpart.Key, f func(*unfinished.Stored)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if stored := s.past[keyOf(group, at)]; stored != nil && stored.Frontier.Offset > 0 {
+		f(stored)
+	}
 }

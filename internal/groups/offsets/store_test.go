@@ -29,12 +29,12 @@ func open(t *testing.T, c *partlogtest.Cluster, oldest int64) (*offsets.Store, m
 	s := &offsets.Store{
 		Exists:    func(_ string, id int64) bool { return id >= oldest },
 		Partition: find,
-		Append: func(ctx context.Context, b record.Batch) error {
+		Append: func(ctx context.Context, b offsets.Batch) error {
 			if _, err := c.EnsureTopic(ctx, "commits", partlog.TopicConfig{}); err != nil {
 				return err
 			}
 			p, _ := find(ctx)
-			_, err := p.Append(ctx, b, partition.Target{})
+			_, err := p.Append(ctx, b.Commits, partition.Target{})
 			return err
 		},
 	}
@@ -91,7 +91,7 @@ func TestUnreadableCommitFailsTheLoad(t *testing.T) {
 	c := partlogtest.New(t, partlog.Options{})
 	topic, err := c.EnsureTopic(t.Context(), "commits", partlog.TopicConfig{})
 	require.NoError(t, err)
-	_, err = topic.Produce(t.Context(), partlog.Record{Key: []byte{2}})
+	_, err = topic.Produce(t.Context(), partlog.Record{Key: []byte{3}})
 	require.NoError(t, err)
 	_, _, err = open(t, c, 0)
 	require.ErrorIs(t, err, errors.ErrUnsupported)

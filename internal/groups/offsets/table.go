@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/partlog/partlog/group"
+	"github.com/partlog/partlog/internal/groups/unfinished"
 	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
@@ -27,6 +28,7 @@ type Topic struct {
 type Table struct {
 	ctx      context.Context
 	store    group.OffsetStore
+	own      *Store // store, unless that is the application's
 	topic    func(name string) (Topic, bool)
 	watchers wake.Callbacks[func(group string)]
 	writers  sync.WaitGroup
@@ -41,7 +43,8 @@ type Table struct {
 
 // NewTable returns a table that has yet to be loaded. Once ctx has ended, its waits and writes fail with ctx's cause.
 func NewTable(ctx context.Context, store group.OffsetStore, topic func(name string) (Topic, bool)) *Table {
-	return &Table{ctx: ctx, store: store, topic: topic, loading: wake.NewLock(), groups: map[string]commits{}, queues: map[string][]*Write{}}
+	own, _ := store.(*Store)
+	return &Table{ctx: ctx, store: store, own: own, topic: topic, loading: wake.NewLock(), groups: map[string]commits{}, queues: map[string][]*Write{}}
 }
 
 // commits is one group's positions. A store that keeps no topic ids gives them with id 0, which matches any id.
@@ -148,6 +151,25 @@ func (t *Table) Committed(group, topic string, topicID int64, partition int) (re
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.groups[group].get(topicpart.Key{Topic: topic, TopicID: topicID, Partition: partition})
+}
+
+// Remembers reports whether the store also keeps which records past a commit are finished.
+func (t *Table) Remembers() bool { return t.own != nil }
+
+// Past returns a copy of what a group knows past its commit in one partition, or nil if that is nothing.
+func (t *Table) Past(group string, at topicpart.Key) (past *unfinished.Stored) {
+	if t.own != nil {
+		t.own.look(group, at, func(s *unfinished.Stored) { past = s.Clone() })
+	}
+	return past
+}
+
+// Frontier is the size of what Past would return: its frontier, or 0, and how many records before that are unfinished.
+func (t *Table) Frontier(group string, at topicpart.Key) (offset int64, listed int) {
+	if t.own != nil {
+		t.own.look(group, at, func(s *unfinished.Stored) { offset, listed = s.Frontier.Offset, s.Len() })
+	}
+	return offset, listed
 }
 
 // Commits returns a group's commits in topics that exist, by topic and partition.

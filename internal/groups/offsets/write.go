@@ -7,6 +7,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/partlog/partlog/internal/groups/unfinished"
 	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/log"
@@ -19,8 +20,8 @@ type Kind int
 // The kinds of write.
 const (
 	Advance   Kind = iota // those past the group's commits
-	Rewind                // those that are not
-	Overwrite             // all
+	Rewind                // those that are not; what is known past the commits is cut at all of them
+	Overwrite             // all; what is known past them is forgotten
 	Delete                // none: it deletes the group's commits
 )
 
@@ -29,6 +30,7 @@ type Write struct {
 	group    string
 	kind     Kind
 	next     commits
+	updates  map[topicpart.Key]*unfinished.Update
 	resolved []func()
 	done     chan struct{}
 	err      error // set before done is closed
@@ -38,12 +40,13 @@ type Write struct {
 func (w *Write) Done() <-chan struct{} { return w.done }
 
 // Enqueue puts a write behind the group's earlier ones, and does not wait. The table must be loaded. When the write has
-// succeeded or failed, resolved runs on another goroutine, and then Await returns.
-func (t *Table) Enqueue(group string, kind Kind, next []record.Position, resolved func()) *Write {
+// succeeded or failed, resolved runs on another goroutine, and then Await returns. If the table Remembers, an Advance
+// may bring an update for each of its partitions.
+func (t *Table) Enqueue(group string, kind Kind, next []record.Position, resolved func(), updates ...*unfinished.Update) *Write {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	queue, running := t.queues[group]
-	if n := len(queue); kind != Advance || n == 0 || queue[n-1].kind != Advance {
+	if n := len(queue); kind != Advance || n == 0 || !queue[n-1].canShare(next) {
 		queue = append(queue, &Write{group: group, kind: kind, next: make(commits, len(next)), done: make(chan struct{})})
 		t.queues[group] = queue
 	}
@@ -54,10 +57,21 @@ func (t *Table) Enqueue(group string, kind Kind, next []record.Position, resolve
 			w.next[topicpart.Of(p)] = p
 		}
 	}
+	for _, u := range updates {
+		if w.updates == nil {
+			w.updates = map[topicpart.Key]*unfinished.Update{}
+		}
+		w.updates[topicpart.Of(u.Frontier)] = u
+	}
 	if !running {
 		t.writers.Go(func() { t.runWriter(group) })
 	}
 	return w
+}
+
+// canShare reports whether an Advance can join w. An update fits only the commit that it came with.
+func (w *Write) canShare(next []record.Position) bool {
+	return w.kind == Advance && !slices.ContainsFunc(next, func(p record.Position) bool { return w.updates[topicpart.Of(p)] != nil })
 }
 
 // Await returns a write's result. If ctx ends first the write goes on, and the error is [log.ErrUnknownOutcome].
@@ -78,7 +92,7 @@ func (t *Table) runWriter(group string) {
 	for queue := t.queues[group]; len(queue) > 0; queue = t.queues[group] {
 		w := queue[0]
 		queue[0], t.queues[group] = nil, queue[1:]
-		changes := w.changes(t.groups[group])
+		changes := w.changes(t.groups[group], t.Remembers())
 		t.mu.Unlock()
 		if len(changes) > 0 || w.kind == Delete {
 			w.err = t.save(w, changes)
@@ -92,20 +106,24 @@ func (t *Table) runWriter(group string) {
 	delete(t.queues, group)
 }
 
-func (w *Write) changes(durable commits) []record.Position {
-	changes := make([]record.Position, 0, len(w.next))
+func (w *Write) changes(durable commits, remembers bool) []change {
+	changes := make([]change, 0, len(w.next))
 	for k, p := range w.next {
+		c := change{next: p, member: w.updates[k], lost: p}
 		old, ok := durable.get(k)
 		if w.kind == Advance && ok && p.Offset <= old.Offset || w.kind == Rewind && (p.Offset > old.Offset || p == old) {
-			continue
+			// The commit stays, but what is known past it may change.
+			if c.next = old; c.member == nil && (w.kind != Rewind || !remembers) {
+				continue
+			}
 		}
-		changes = append(changes, p)
+		changes = append(changes, c)
 	}
 	return changes
 }
 
 // save changes the store, and then memory. A crash in between leaves a commit that is durable but was never acknowledged.
-func (t *Table) save(w *Write, changes []record.Position) error {
+func (t *Table) save(w *Write, changes []change) error {
 	if err := t.callStore(w, changes); err != nil {
 		if closed := context.Cause(t.ctx); closed != nil {
 			err = fmt.Errorf("%w: %w", closed, err)
@@ -119,8 +137,8 @@ func (t *Table) save(w *Write, changes []record.Position) error {
 		t.groups[w.group] = c
 	}
 	before := len(c)
-	for _, p := range changes {
-		c.put(p)
+	for _, changed := range changes {
+		c.put(changed.next)
 	}
 	if sweepDue(before, len(c)) {
 		keys := slices.Collect(maps.Keys(c))
@@ -149,7 +167,7 @@ func (t *Table) topicExists(k topicpart.Key) bool {
 	return k.TopicID == 0 || k.TopicID == topic.ID
 }
 
-func (t *Table) callStore(w *Write, changes []record.Position) (err error) {
+func (t *Table) callStore(w *Write, changes []change) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("%w: offset store %T panicked: %v", record.ErrInvalid, t.store, p)
@@ -161,6 +179,13 @@ func (t *Table) callStore(w *Write, changes []record.Position) (err error) {
 	if w.kind == Delete {
 		return t.store.Delete(t.ctx, w.group)
 	}
-	slices.SortFunc(changes, byPartition)
-	return t.store.Save(t.ctx, w.group, slices.Clone(changes))
+	slices.SortFunc(changes, func(a, b change) int { return byPartition(a.next, b.next) })
+	if t.own != nil {
+		return t.own.save(t.ctx, w.group, w.kind, changes)
+	}
+	next := make([]record.Position, len(changes))
+	for i, c := range changes {
+		next[i] = c.next
+	}
+	return t.store.Save(t.ctx, w.group, next)
 }

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"slices"
 
 	"github.com/partlog/partlog/internal/wake"
 )
@@ -48,17 +49,24 @@ func (r *Runner) commitLoop(ctx context.Context) {
 	}
 }
 
+// beginCommit takes the lanes' progress. Lanes that would make it too large are left for the next commit.
 func (r *Runner) beginCommit(lanes []*Lane, progress []Progress) ([]*Lane, []Progress) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, l := range r.dirty {
-		if l.dirty {
+	taken := 0
+	for pages := 0; taken < len(r.dirty) && pages < maxBacklog; taken++ {
+		if l := r.dirty[taken]; l.dirty {
 			l.dirty, l.committing = false, true
-			lanes, progress = append(lanes, l), append(progress, Progress{l.lease, l.finished})
+			p := Progress{Lease: l.lease, Next: l.finished, Past: l.beginSave()}
+			if p.Past != nil {
+				pages += len(p.Past.Pages)
+			}
+			lanes, progress = append(lanes, l), append(progress, p)
 		}
 	}
-	clear(r.dirty)
-	r.dirty = r.dirty[:0]
+	if r.dirty = slices.Delete(r.dirty, 0, taken); len(r.dirty) > 0 {
+		wake.Offer(r.progress)
+	}
 	return lanes, progress
 }
 
@@ -67,6 +75,7 @@ func (r *Runner) endCommit(lanes []*Lane, stored bool) {
 	defer r.mu.Unlock()
 	for _, l := range lanes {
 		l.committing = false
+		l.endSave(stored)
 		// A failed commit is tried again, unless its lane was revoked and has used up Drain.
 		if !stored && !l.closed && (!l.expired || r.stopping) {
 			l.markDirty()

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/partlog/partlog/internal/groups/unfinished"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 )
@@ -35,6 +36,7 @@ type Source interface {
 type Progress struct {
 	Lease int64 // as given to Open
 	Next  record.Position
+	Past  *unfinished.Update // which later records are finished too, if the source Remembers; nil: as before
 }
 
 // Config holds the fields of the same names in partlog.GroupConfig.
@@ -46,6 +48,14 @@ type Config struct {
 	Backoff     func(attempt int, err error) time.Duration
 	DeadLetter  string
 	Drain       time.Duration
+
+	DurableRetries bool
+
+	// Rereads says that the source serves [Runner.NextReread], so that a record need not stay in memory while it waits.
+	Rereads bool
+	// Remembers says that it also stores Progress.Past. Otherwise a lane stays within runAhead of its commit.
+	Remembers bool
+	Counts    *Counts // nil: not wanted
 
 	// Closed ends Run with record.ErrClosed and no draining, for when commits have become impossible. It may be nil.
 	Closed <-chan struct{}
@@ -70,6 +80,8 @@ func (c Config) Validate(h Handler) error {
 		return invalid(fmt.Sprint("MaxAttempts is ", c.MaxAttempts))
 	case c.Drain < 0:
 		return invalid(fmt.Sprint("Drain is ", c.Drain))
+	case c.DurableRetries && !c.Remembers:
+		return fmt.Errorf("group %q: %w: DurableRetries needs a partlog cluster with its own offset store", c.Name, errors.ErrUnsupported)
 	}
 	for _, topic := range c.Topics {
 		if topic != "" && topic == c.DeadLetter {
@@ -82,6 +94,7 @@ func (c Config) Validate(h Handler) error {
 func (c Config) withDefaults() Config {
 	c.Workers = cmp.Or(c.Workers, 1)
 	c.Drain = cmp.Or(c.Drain, 30*time.Second)
+	c.Counts = cmp.Or(c.Counts, new(Counts))
 	if c.Backoff == nil {
 		c.Backoff = func(attempt int, _ error) time.Duration { return backoff(attempt) }
 	}
@@ -113,6 +126,13 @@ func isPermanent(err error) bool {
 	_, ok := errors.AsType[permanentError](err)
 	return ok
 }
+
+type laterError struct{ at time.Time }
+
+func (e laterError) Error() string { return "put off until " + e.at.Format(time.RFC3339Nano) }
+
+// Later is a handler's result that asks for the record again at a time.
+func Later(t time.Time) error { return laterError{t} }
 
 type attemptKey struct{}
 

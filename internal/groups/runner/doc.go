@@ -17,13 +17,20 @@
 // A lane holds a window of its partition's records:
 //
 //	 head              scan              tail
-//	  │ ✓ ✓ ▶ ✓ … ▶ … ✓ │ · · · · · · · · │      ✓ finished   ▶ running   · not looked at
-//	  ▲                                          … waiting for a retry, or behind its key
-//	oldest unfinished record: the commit goes up to here
+//	  │ ▶ ✓ ✓ ▶ ✓ … ▶ ✓ │ · · · · · · · · │      ✓ done   ▶ running   … behind its key   · not looked at
 //
-// A lane that is revoked, or whose runner stops, drops what lies past its last
-// started record and works off the rest, so that a clean hand-over repeats
-// nothing. After Drain it cancels its handlers' context and ignores their results.
+// A record that must wait for a retry or for Later's time is parked, and so is each later record of its key. Only its
+// offset and a few facts stay in memory, and the source reads it again when it is due. The commit goes up to the oldest
+// record that is parked or in the window. What a source can do decides the rest:
+//
+//	source              a parked record's bytes   its place in the window   stored
+//	Kafka               stay                      stays                     the commit
+//	Rereads             go                        stays                     the commit
+//	Rereads, Remembers  go                        goes                      also which later records are finished
+//
+// A lane that is revoked, or whose runner stops, drops what lies past its last started record and works off the rest of
+// its window, so that a clean hand-over repeats nothing. After Drain it cancels its handlers' context and ignores their
+// results.
 //
 // Memory is bounded in records and bytes, for each lane and for the runner. At
 // the runner's bound, an idle worker may still get one record from each empty

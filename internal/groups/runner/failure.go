@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
@@ -24,6 +25,14 @@ const (
 
 // maxErrorBytes keeps an error's text from making a letter too large.
 const maxErrorBytes = 4096
+
+// afterError decides what follows an attempt whose handler has returned an error.
+func (r *Runner) afterError(w *worker, err error) outcome {
+	if later, ok := errors.AsType[laterError](err); ok && !isPermanent(err) {
+		return outcome{kind: postponed, delay: time.Until(later.at)}
+	}
+	return r.afterFailure(w, err)
+}
 
 // afterFailure decides what follows a failed attempt. It runs under no lock.
 func (r *Runner) afterFailure(w *worker, err error) (o outcome) {
@@ -59,6 +68,7 @@ func (r *Runner) storeDeadLetter(w *worker, cause error) outcome {
 		err := r.source.DeadLetter(w.lane.ctx, letter)
 		switch {
 		case err == nil:
+			r.config.Counts.DeadLetters.Add(1)
 			return outcome{kind: handled}
 		case w.lane.ctx.Err() != nil:
 			return outcome{kind: interrupted}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/partlog/partlog/internal/groups/unfinished"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 )
@@ -23,14 +24,20 @@ type Lane struct {
 	done   chan struct{}
 
 	window
+	parking
+	saving
+	list       unfinished.List // the parked records, and those in the window that a save has found unfinished
+	maxLen     int64           // the most records in the window
 	finished   record.Position // everything before it is handled
+	passed     record.Position // everything before it is handled or parked
 	end        record.Position // follows the last record pushed
 	closing    bool            // it takes no more records
 	expired    bool            // it no longer waits for its handlers
 	closed     bool
 	drainTimer *time.Timer
-	queued     bool // in the runner's ready queue
-	dirty      bool // in its dirty list
+	drainEnd   time.Duration // on the runner's clock
+	queued     bool          // in the runner's ready queue
+	dirty      bool          // in its dirty list
 	committing bool
 	full       bool // Room has returned 0 for this lane's own bounds
 }
@@ -38,11 +45,28 @@ type Lane struct {
 // Open adds a lane for the partition that from names. The runner only
 // passes lease back with each commit.
 func (r *Runner) Open(lease int64, from record.Position) *Lane {
-	l := &Lane{runner: r, lease: lease, finished: from, end: from, done: make(chan struct{})}
+	return r.Resume(lease, from, nil, nil)
+}
+
+// Resume is Open with what is stored past the commit, and with a lane for the same lease that is done, whose waits go
+// on. Either may be nil. The source pushes the records from the stored frontier on, if that is past from.
+func (r *Runner) Resume(lease int64, from record.Position, past *unfinished.Stored, previous *Lane) *Lane {
+	l := &Lane{runner: r, lease: lease, maxLen: runAhead, finished: from, passed: from, end: from, done: make(chan struct{})}
 	l.ctx, l.cancel = context.WithCancel(r.detached)
+	if r.serial() {
+		l.maxLen = readAhead
+	}
+	if previous != nil {
+		l.inherited = previous.bequest()
+	}
+	if past != nil && past.Frontier.Offset > from.Offset {
+		l.restore(past)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.lanes[l] = struct{}{}
+	l.armTimer()
+	l.schedule()
 	if r.stopping {
 		l.beginDrain()
 	}
@@ -57,12 +81,12 @@ func (l *Lane) Room() int {
 	switch {
 	case l.closing:
 		return 0
-	case l.len() >= r.window || l.bytes >= laneBytes:
+	case l.len() >= l.maxLen || l.bytes >= laneBytes:
 		l.full, r.blocked = true, true
 		return 0
 	case r.records < maxRecords && r.bytes < maxBytes:
-		return min(int(r.window-l.len()), maxRecords-r.records)
-	case l.len() == 0 && r.ready.len == 0 && (r.idle > 0 || len(r.workers) < r.config.Workers):
+		return min(int(l.maxLen-l.len()), maxRecords-r.records)
+	case l.len() == 0 && r.starved() && !l.paused():
 		return 1
 	}
 	r.atBound, r.blocked = true, true
@@ -79,7 +103,7 @@ func (l *Lane) Push(records []record.Record) int {
 	if l.closing {
 		return len(records)
 	}
-	if room := int(r.window - l.len()); len(records) > room {
+	if room := int(l.maxLen - l.len()); len(records) > room {
 		records, l.full, r.blocked = records[:room], true, true
 	}
 	if len(records) == 0 {
@@ -106,8 +130,8 @@ func (l *Lane) Skip(next record.Position) {
 	}
 	l.end = next
 	if l.len() == 0 {
-		l.finished = next
-		l.markDirty()
+		l.passed = next
+		l.moveCommit()
 	}
 }
 
@@ -119,6 +143,7 @@ func (l *Lane) Revoke() {
 	if l.closing {
 		return
 	}
+	l.drainEnd = r.after(r.config.Drain)
 	l.beginDrain()
 	if !l.closed {
 		l.drainTimer = time.AfterFunc(r.config.Drain, func() {
@@ -146,36 +171,55 @@ func (l *Lane) Finished() record.Position {
 	return l.finished
 }
 
-func (l *Lane) schedule() {
-	if !l.queued && !l.expired && l.mayStart(l.runner.serial()) {
-		l.queued = true
-		l.runner.ready.push(l)
+// complete finishes a record that has never been parked.
+func (l *Lane) complete(seq int64) {
+	s := l.at(seq)
+	if seq < l.listed {
+		l.list.Remove(s.record.Offset)
 	}
+	l.leaveQueue(s)
+	l.runner.bytes -= l.free(seq)
+	l.markDone(seq)
+	l.advance()
 }
 
-// complete marks a record as finished, and moves the position to commit up to the oldest that is not.
-func (l *Lane) complete(seq int64) {
+// advance follows any record's being finished or parked.
+func (l *Lane) advance() {
 	r := l.runner
-	r.bytes -= l.finish(seq)
 	if passed, last := l.slide(); passed > 0 {
 		r.records -= passed
-		l.finished.Offset, l.finished.Epoch = last.Offset+1, last.Epoch
+		l.passed.Offset, l.passed.Epoch = last.Offset+1, last.Epoch
 		if l.len() == 0 {
-			l.finished = l.end
+			l.passed = l.end
 			if r.capacity > 2*maxRecords {
 				r.capacity -= len(l.ring)
 				l.ring = nil
 			}
 		}
-		l.markDirty()
 	}
+	l.moveCommit()
 	l.unpin()
 	// Waking the source at half empty lets it refill in large steps.
-	if l.full && l.len() <= r.window/2 && l.bytes <= laneBytes/2 {
+	if l.full && l.len() <= l.maxLen/2 && l.bytes <= laneBytes/2 {
 		l.full = false
 		r.wakeSource()
 	} else if r.atBound && r.records <= maxRecords/2 && r.bytes <= maxBytes/2 {
 		r.wakeSource()
+	}
+}
+
+// moveCommit moves the position to commit up to the oldest unfinished record.
+func (l *Lane) moveCommit() {
+	offset, epoch := l.passed.Offset, l.passed.Epoch
+	if oldest := l.list.Oldest(); l.list.Len() > 0 && oldest.Offset < offset {
+		offset, epoch = oldest.Offset, oldest.Epoch
+	}
+	if offset > l.finished.Offset {
+		l.finished.Offset, l.finished.Epoch = offset, epoch
+		l.markDirty()
+	}
+	if l.gone > 0 || l.list.Len() > 0 {
+		l.noteUnsaved()
 	}
 }
 
@@ -191,7 +235,7 @@ func (l *Lane) markDirty() {
 func (l *Lane) beginDrain() {
 	l.closing = true
 	if l.runner.stopping {
-		l.cutAtRetry()
+		l.cutAtWaits()
 	}
 	l.closeIfDone()
 }
@@ -209,11 +253,13 @@ func (l *Lane) expire() {
 }
 
 func (l *Lane) abandon() {
-	l.dirty, l.committing = false, false
+	l.dirty, l.committing, l.unsaved = false, false, false
 	l.expire()
 }
 
-func (l *Lane) drained() bool { return l.expired || l.head >= l.limit && l.running == 0 }
+func (l *Lane) drained() bool {
+	return l.expired || l.running == 0 && (l.head >= l.limit || !l.mayStart() && !l.awaitsParked())
+}
 
 // closeIfDone closes a closing lane once it has nothing left to do.
 func (l *Lane) closeIfDone() {
@@ -226,21 +272,32 @@ func (l *Lane) closeIfDone() {
 		return
 	}
 	wake.Offer(r.changed)
+	if l.hasUnsaved() {
+		l.saveNow()
+	}
 	if l.dirty || l.committing {
 		return
 	}
 	l.closed, l.expired = true, true
 	l.cancel()
-	if l.drainTimer != nil {
-		l.drainTimer.Stop()
+	for _, timer := range [...]*time.Timer{l.drainTimer, l.dueTimer, l.saveTimer} {
+		if timer != nil {
+			timer.Stop()
+		}
 	}
 	r.records -= int(l.len())
 	r.bytes -= l.bytes
 	r.capacity -= len(l.ring)
-	l.discard()
+	l.dropCache()
+	l.window, l.list = window{}, unfinished.List{}
 	delete(r.lanes, l)
 	close(l.done)
 	r.wakeSource()
+}
+
+// starved reports whether a worker is free, and has nothing to do.
+func (r *Runner) starved() bool {
+	return r.ready.len == 0 && (r.idle > 0 || len(r.workers) < r.config.Workers)
 }
 
 func (r *Runner) wakeSource() {

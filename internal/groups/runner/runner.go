@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"hash/maphash"
 	"sync"
 	"time"
 
@@ -27,8 +26,7 @@ type Runner struct {
 	config  Config
 	source  Source
 	handler Handler
-	window  int64 // records in one lane
-	seed    maphash.Seed
+	began   time.Time // waits count from here, on the monotonic clock
 
 	fetching context.Context // ends when the runner should stop
 	stop     context.CancelFunc
@@ -41,11 +39,13 @@ type Runner struct {
 	work     sync.Cond
 	lanes    map[*Lane]struct{}
 	ready    queue[*Lane] // those that may have a record to start
+	rereads  queue[*Lane] // those that want a record read again
 	dirty    []*Lane      // those with progress to commit
 	workers  map[*worker]struct{}
 	idle     int  // workers that wait, and have not been signalled
 	records  int  // in all lanes' windows
 	bytes    int  // of unfinished records
+	cached   int  // bytes that have been read again
 	capacity int  // of all lanes' rings
 	blocked  bool // a lane has refused records since the source was last woken
 	atBound  bool // one has done so because of maxRecords or maxBytes
@@ -72,6 +72,7 @@ func Run(ctx context.Context, c Config, src Source, h Handler) error {
 		r.fail(err)
 	}
 	r.stop()
+	r.eachLane((*Lane).stopRereads)
 	<-finished
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -80,20 +81,17 @@ func Run(ctx context.Context, c Config, src Source, h Handler) error {
 
 func newRunner(ctx context.Context, c Config, src Source, h Handler) *Runner {
 	r := &Runner{
-		config: c, source: src, handler: h, window: runAhead, seed: maphash.MakeSeed(),
+		config: c, source: src, handler: h, began: time.Now(),
 		detached: context.WithValue(context.WithoutCancel(ctx), attemptKey{}, 1),
 		wake:     make(chan struct{}, 1), progress: make(chan struct{}, 1), changed: make(chan struct{}, 1),
 		lanes: map[*Lane]struct{}{}, workers: map[*worker]struct{}{},
-	}
-	if r.serial() {
-		r.window = readAhead
 	}
 	r.fetching, r.stop = context.WithCancel(ctx)
 	r.work.L = &r.mu
 	return r
 }
 
-// Wake has a token when a lane that had no room may have some, or a lane is done.
+// Wake has a token when a lane that had no room may have some, a lane is done, or NextReread may have something.
 func (r *Runner) Wake() <-chan struct{} { return r.wake }
 
 // serial reports whether whole partitions, and not just keys, stay in order.
@@ -172,7 +170,7 @@ func (r *Runner) checkStop() {
 func (r *Runner) dropAll() {
 	clean := r.fetching.Err() != nil
 	for l := range r.lanes {
-		clean = clean && l.running == 0 && !l.dirty && !l.committing
+		clean = clean && l.running == 0 && !l.dirty && !l.committing && !l.hasUnsaved()
 		l.abandon()
 	}
 	if !clean {

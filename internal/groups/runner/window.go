@@ -2,12 +2,12 @@ package runner
 
 import (
 	"bytes"
-	"hash/maphash"
 	"math/bits"
 	"slices"
+	"sort"
 	"strings"
-	"time"
 
+	"github.com/partlog/partlog/internal/groups/unfinished"
 	"github.com/partlog/partlog/record"
 )
 
@@ -18,31 +18,31 @@ const (
 	minPinnedBytes = 256 << 10
 )
 
-// window holds a lane's records from the oldest unfinished one on, and decides
+// window holds a lane's records from the oldest that it is not done with on, and decides
 // which may start. Records are known by their sequence number within the lane.
 type window struct {
 	ring    []entry // a power of two long
-	head    int64   // the oldest unfinished record
+	head    int64   // the oldest that is not done
+	reached int64   // just past the last that is done
 	scan    int64   // the first that has not been looked at
 	limit   int64   // none from here on may start; tail, until the lane closes
 	tail    int64
-	again   queue[int64]     // records before scan that may start now: retries, and the next of a key
+	gone    int64            // how many from head on are done
+	again   queue[int64]     // records before scan that may start now, as the next of their key
 	lastOf  map[uint64]int64 // by key hash, the last record in that key's queue
 	running int
 	bytes   int
 
 	// Records share their fetch's memory, so one that waits keeps the finished ones around it alive.
 	unpinned int64 // waiting records before this one have been copied
-	pinned   int   // bytes of the finished records from unpinned on
+	pinned   int   // bytes of the freed records from unpinned on
 }
 
 type entry struct {
 	record    record.Record
-	hash      uint64      // of the key; 0: in no key's queue
-	nextOfKey int64       // the next record with that hash; 0: none
-	retry     *time.Timer // set while it waits for one
+	hash      uint64 // of the key, once it has been looked at
+	nextOfKey int64  // the next record with that hash; 0: none
 	size      int
-	attempts  int
 	state     entryState
 }
 
@@ -50,8 +50,9 @@ type entryState uint8
 
 const (
 	pending entryState = iota
+	parked             // it is in the waitlist, and keeps its place here because the commit is all that is stored
 	running
-	finished
+	done // it is finished, or left to the waitlist
 )
 
 func (w *window) len() int64          { return w.tail - w.head }
@@ -68,7 +69,7 @@ func (w *window) add(records []record.Record) {
 	for i := range records {
 		s := w.at(w.tail)
 		s.record = records[i]
-		s.hash, s.nextOfKey, s.attempts, s.state = 0, 0, 0, pending
+		s.nextOfKey, s.state = 0, pending
 		s.size = Size(&records[i])
 		w.bytes += s.size
 		w.tail++
@@ -85,70 +86,69 @@ func Size(r *record.Record) int {
 	return size
 }
 
-// mayStart is false if next would surely find nothing.
-func (w *window) mayStart(serial bool) bool {
-	return w.again.len > 0 || w.scan < w.limit && (!serial || w.scan == w.head)
+// find returns the sequence number of a record that is in the window.
+func (w *window) find(offset int64) int64 {
+	return w.head + int64(sort.Search(int(w.len()), func(i int) bool { return w.at(w.head+int64(i)).record.Offset >= offset }))
 }
 
-// next finds a record that may start. Older ones go first, because they hold the commit back.
-func (w *window) next(serial bool, seed maphash.Seed) (seq int64, ok bool) {
-	for w.again.len > 0 {
-		if seq := w.again.pop(); seq < w.limit {
-			return seq, true
-		}
-	}
-	for w.mayStart(serial) {
-		seq := w.scan
-		w.scan++
-		if serial || w.at(seq).record.Key == nil || w.queueByKey(seq, seed) {
-			return seq, true
-		}
-	}
-	return 0, false
+// look moves scan past one record, and returns that.
+func (w *window) look() (seq int64, s *entry) {
+	seq, s = w.scan, w.at(w.scan)
+	w.scan++
+	s.hash = unfinished.HashKey(s.record.Key)
+	return seq, s
 }
 
 // queueByKey puts a record in its key's queue, and reports whether it is first.
 // Two keys with one hash share a queue, which costs time but keeps each in order.
-func (w *window) queueByKey(seq int64, seed maphash.Seed) bool {
+func (w *window) queueByKey(seq int64, hash uint64) bool {
 	if w.lastOf == nil {
 		w.lastOf = map[uint64]int64{}
 	}
-	s := w.at(seq)
-	s.hash = maphash.Bytes(seed, s.record.Key) | 1
-	last, busy := w.lastOf[s.hash]
+	last, busy := w.lastOf[hash]
 	if busy {
 		w.at(last).nextOfKey = seq
 	}
-	w.lastOf[s.hash] = seq
+	w.lastOf[hash] = seq
 	return !busy
 }
 
-// finish lets the key's next record go, and returns the bytes that it frees.
-func (w *window) finish(seq int64) int {
+// leaveQueue lets the key's next record go.
+func (w *window) leaveQueue(s *entry) {
+	if s.nextOfKey != 0 {
+		w.again.push(s.nextOfKey)
+	} else if len(w.lastOf) > 0 {
+		delete(w.lastOf, s.hash)
+	}
+}
+
+// free lets go of a record's bytes, and returns how many they were.
+func (w *window) free(seq int64) int {
 	s := w.at(seq)
-	s.state = finished
 	s.record.Key, s.record.Value, s.record.Headers = nil, nil, nil
 	w.bytes -= s.size
 	if seq >= w.unpinned {
 		w.pinned += s.size
 	}
-	if s.nextOfKey != 0 {
-		w.again.push(s.nextOfKey)
-	} else if s.hash != 0 {
-		delete(w.lastOf, s.hash)
-	}
 	return s.size
 }
 
-// slide moves head past finished records, and returns their count and the last one's location.
+func (w *window) markDone(seq int64) {
+	w.at(seq).state = done
+	w.gone++
+	w.reached = max(w.reached, seq+1)
+}
+
+// slide moves head past the records that are done, and returns their count and the last one's location.
 func (w *window) slide() (passed int, last *record.Location) {
-	for ; w.head < w.scan && w.at(w.head).state == finished; w.head++ {
+	for ; w.head < w.scan && w.at(w.head).state == done; w.head++ {
 		s := w.at(w.head)
 		passed, last = passed+1, &s.record.Location
 		if w.head >= w.unpinned {
 			w.pinned -= s.size
 		}
 	}
+	w.gone -= int64(passed)
 	return passed, last
 }
 
@@ -159,44 +159,25 @@ func (w *window) unpin() {
 		return
 	}
 	for seq := max(w.head, w.unpinned); seq < w.scan; seq++ {
-		if s := w.at(seq); s.state == pending && s.attempts == 0 {
-			s.detach()
+		if s := w.at(seq); s.state == pending {
+			detach(&s.record)
 		}
 	}
 	w.unpinned, w.pinned = w.scan, 0
 }
 
 // detach gives a record memory of its own.
-func (s *entry) detach() {
-	r := &s.record
+func detach(r *record.Record) {
 	r.Key, r.Value, r.Headers = bytes.Clone(r.Key), bytes.Clone(r.Value), slices.Clone(r.Headers)
 	for i, h := range r.Headers {
 		r.Headers[i] = record.Header{Key: strings.Clone(h.Key), Value: bytes.Clone(h.Value)}
 	}
 }
 
-// trim lowers limit to just past the last record that is running or finished.
+// trim lowers limit to just past the last record that is running or done.
 func (w *window) trim() {
 	w.limit = min(w.limit, w.scan)
-	for w.limit > w.head && w.at(w.limit-1).state == pending {
+	for w.limit > w.head && w.at(w.limit-1).state < running {
 		w.limit--
 	}
-}
-
-// cutAtRetry lowers limit to the first record that waits for a retry: no commit will pass it.
-func (w *window) cutAtRetry() {
-	for seq := w.head; seq < min(w.scan, w.limit); seq++ {
-		if w.at(seq).retry != nil {
-			w.limit = seq
-		}
-	}
-}
-
-func (w *window) discard() {
-	for seq := w.head; seq < w.scan; seq++ {
-		if timer := w.at(seq).retry; timer != nil {
-			timer.Stop()
-		}
-	}
-	*w = window{}
 }

@@ -13,6 +13,8 @@ import (
 type worker struct {
 	lane    *Lane // nil between jobs
 	seq     int64
+	waiter  waiter // if resumed
+	resumed bool   // the record has been parked
 	attempt int
 	record  record.Record
 	retired bool // it has been replaced, and ends when its handler returns
@@ -21,7 +23,7 @@ type worker struct {
 // outcome is what becomes of a record after an attempt.
 type outcome struct {
 	kind  outcomeKind
-	delay time.Duration // for retry
+	delay time.Duration // for retry and postponed
 	err   error         // for fatal
 }
 
@@ -30,6 +32,7 @@ type outcomeKind int
 const (
 	handled     outcomeKind = iota
 	retry                   // after a delay
+	postponed               // by Later, which is no failure
 	interrupted             // by a shutdown: it is left for the partition's next owner
 	fatal
 )
@@ -70,7 +73,7 @@ func (r *Runner) serve(w *worker, last outcome) {
 		}
 		last = outcome{}
 		if err := r.handler(ctx, w.record); err != nil {
-			last = r.afterFailure(w, err)
+			last = r.afterError(w, err)
 		}
 	}
 }
@@ -80,7 +83,7 @@ func (r *Runner) nextJob(w *worker, last outcome) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if w.lane != nil {
-		w.lane.applyOutcome(w.seq, last)
+		w.lane.applyOutcome(w, last)
 		w.lane = nil
 	}
 	for !r.ended && !w.retired {
@@ -90,7 +93,7 @@ func (r *Runner) nextJob(w *worker, last outcome) bool {
 			return true
 		}
 		w.record = record.Record{}
-		if r.blocked {
+		if r.blocked || r.rereads.len > 0 {
 			r.wakeSource()
 		}
 		r.idle++
@@ -110,55 +113,53 @@ func (r *Runner) take(w *worker) bool {
 		if l.expired {
 			continue
 		}
-		seq, ok := l.next(r.serial(), r.seed)
-		if !ok {
-			continue
+		ok := l.start(w)
+		if ok {
+			w.lane = l
+			l.running++
+		} else {
+			l.closeIfDone()
 		}
-		s := l.at(seq)
-		s.state = running
-		s.attempts++
-		l.running++
-		w.lane, w.seq, w.attempt, w.record = l, seq, s.attempts, s.record
-		l.schedule()
-		return true
+		if l.schedule(); ok {
+			return true
+		}
 	}
 	return false
 }
 
-func (l *Lane) applyOutcome(seq int64, o outcome) {
+func (l *Lane) applyOutcome(w *worker, o outcome) {
 	if l.expired {
 		return
 	}
-	r := l.runner
 	l.running--
-	if o.kind == handled {
-		l.complete(seq)
-	} else {
-		l.at(seq).state = pending
+	if w.resumed {
+		l.resumedRunning--
+	}
+	switch {
+	case o.kind == handled && w.resumed:
+		l.completeParked(w.waiter)
+	case o.kind == handled:
+		l.complete(w.seq)
+	case o.kind == retry || o.kind == postponed:
+		l.putOff(w, o)
+	default:
+		l.halt(w)
 		if o.kind == fatal {
-			r.failLocked(o.err)
-		}
-		if o.kind == retry && !r.stopping {
-			if l.at(seq).attempts == 1 {
-				l.at(seq).detach()
-			}
-			l.at(seq).retry = time.AfterFunc(o.delay, func() { l.retryNow(seq) })
-		} else {
-			l.closing, l.limit = true, min(l.limit, seq)
+			l.runner.failLocked(o.err)
 		}
 	}
 	l.closeIfDone()
 	l.schedule()
 }
 
-func (l *Lane) retryNow(seq int64) {
-	l.runner.mu.Lock()
-	defer l.runner.mu.Unlock()
-	if !l.closed {
-		l.at(seq).retry = nil
-		l.again.push(seq)
-		l.schedule()
-		l.runner.wakeWorker()
+// halt leaves a worker's record unfinished, and starts none that comes after it.
+func (l *Lane) halt(w *worker) {
+	l.closing = true
+	switch {
+	case !w.resumed:
+		l.at(w.seq).state, l.limit = pending, min(l.limit, w.seq)
+	case !l.runner.config.Remembers:
+		l.at(w.seq).state, l.limit = parked, min(l.limit, w.seq)
 	}
 }
 
@@ -173,7 +174,7 @@ func (r *Runner) replaceStuckWorkers(l *Lane) {
 			delete(r.workers, w)
 		}
 	}
-	if r.blocked {
+	if r.blocked || r.rereads.len > 0 {
 		r.wakeSource()
 	}
 	r.wakeWorker()
