@@ -78,7 +78,7 @@ func (c *Client) checkSettings(ctx context.Context, topic string, local registry
 	if err != nil || millis < 0 || millis > math.MaxInt64/int64(time.Millisecond) || !strings.Contains(settings[cleanupPolicy], "delete") {
 		return retention{}
 	}
-	return retention{max(time.Duration(millis), 1) * time.Millisecond, logger}
+	return retention{time.Duration(max(millis, 1)) * time.Millisecond, logger}
 }
 
 // warnOnce tells of records that have used up nine tenths of their time on Kafka before they arrive.

@@ -16,11 +16,8 @@ import (
 
 func configIn(t *testing.T, dir string) partlog.TopicConfig {
 	t.Helper()
-	c, err := partlog.Open(dir, partlog.Options{ReadOnly: true})
-	require.NoError(t, err)
-	defer c.Close()
-	topic, err := c.Topic("t")
-	require.NoError(t, err)
+	topic, done := lookAt(t, dir)
+	defer done()
 	config, err := topic.Config()
 	require.NoError(t, err)
 	return config

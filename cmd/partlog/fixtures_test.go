@@ -86,14 +86,21 @@ func deleteBefore(t *testing.T, topic *partlog.Topic, partition int, offset int6
 	require.NoError(t, p.DeleteBefore(t.Context(), offset))
 }
 
-// stored returns topic "t" through the library, with no locations.
-func stored(t *testing.T, dir string) (records []partlog.Record) {
+// lookAt opens topic "t" for reading.
+func lookAt(t *testing.T, dir string) (topic *partlog.Topic, done func()) {
 	t.Helper()
 	c, err := partlog.Open(dir, partlog.Options{ReadOnly: true})
 	require.NoError(t, err)
-	defer c.Close()
-	topic, err := c.Topic("t")
+	topic, err = c.Topic("t")
 	require.NoError(t, err)
+	return topic, func() { require.NoError(t, c.Close()) }
+}
+
+// stored returns topic "t" through the library, with no locations.
+func stored(t *testing.T, dir string) (records []partlog.Record) {
+	t.Helper()
+	topic, done := lookAt(t, dir)
+	defer done()
 	for r, err := range topic.Read(t.Context(), partlog.Earliest()) {
 		require.NoError(t, err)
 		r.Location = partlog.Location{}

@@ -38,8 +38,8 @@ func TestTypedTimesAreLocalUnlessTheyHaveAZone(t *testing.T) {
 
 func TestReadAndSeekStartAtAnAgeOrADate(t *testing.T) {
 	dir, c, topic := application(t, 1, partlog.TopicConfig{})
-	for _, hours := range []time.Duration{200, 2, 0} {
-		_, err := topic.Produce(t.Context(), partlog.Record{Value: fmt.Append(nil, int(hours)), Time: time.Now().Add(-hours * time.Hour)})
+	for _, hours := range []int{200, 2, 0} {
+		_, err := topic.Produce(t.Context(), partlog.Record{Value: fmt.Append(nil, hours), Time: time.Now().Add(-time.Duration(hours) * time.Hour)})
 		require.NoError(t, err)
 	}
 	require.NoError(t, c.Close())

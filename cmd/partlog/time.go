@@ -59,12 +59,12 @@ func parseAge(text string) (time.Duration, bool) {
 	if err != nil || total < 0 {
 		return 0, false
 	}
-	for i, hours := range []time.Duration{7 * 24, 24} {
+	for i, hours := range []int64{7 * 24, 24} {
 		d, err := time.ParseDuration(cmp.Or(parts[1+i], "0") + "h")
-		if err != nil || d > (math.MaxInt64-total)/hours {
+		if err != nil || d > (math.MaxInt64-total)/time.Duration(hours) {
 			return 0, false
 		}
-		total += d * hours
+		total += d * time.Duration(hours)
 	}
 	return total, true
 }
