@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"testing"
@@ -82,7 +83,7 @@ func TestDamageIsNeverTakenForATornTail(t *testing.T) {
 
 			damage, err := f.Verify(t.Context())
 			require.NoError(t, err)
-			require.Equal(t, dir+"/"+segmentFile(c.file, ".log"), damage[0].File)
+			require.Equal(t, dir+"/"+segmentFile(c.file, ".log"), filepath.ToSlash(damage[0].File))
 			require.Equal(t, [2]int64{c.from, (c.from - c.file) * batchSize}, [2]int64{damage[0].Offset, damage[0].Position})
 
 			f.close()
@@ -209,7 +210,7 @@ func TestABadIndexIsRebuilt(t *testing.T) {
 				damage, err := f.Verify(t.Context())
 				require.NoError(t, err)
 				if what != "padded" && what != "missing" { // Open sees that one is missing
-					require.Equal(t, []any{1, dir + "/" + name, int64(-1)}, []any{len(damage), damage[0].File, damage[0].Offset})
+					require.Equal(t, []any{1, dir + "/" + name, int64(-1)}, []any{len(damage), filepath.ToSlash(damage[0].File), damage[0].Offset})
 				}
 				require.Empty(t, f.unreadable())
 				for _, offset := range []int64{0, 149, 150, 151, 230, 299, 300, 380, 439, 440} {
@@ -283,7 +284,7 @@ func TestRepairRebuildsSideFilesOfARunningLog(t *testing.T) {
 		damage, err := f.Verify(t.Context())
 		require.NoError(t, err)
 		require.Len(t, damage, 1)
-		require.Equal(t, dir+"/"+name, damage[0].File)
+		require.Equal(t, dir+"/"+name, filepath.ToSlash(damage[0].File))
 		lost, err := f.Repair(t.Context())
 		require.NoError(t, err)
 		require.Empty(t, lost)

@@ -3,7 +3,6 @@ package log_test
 import (
 	"encoding/binary"
 	"errors"
-	"os"
 	"path/filepath"
 	"runtime"
 	"sync"
@@ -16,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/partlog/partlog/internal/ostest"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
@@ -28,7 +28,9 @@ func TestAFolderHasOneOwner(t *testing.T) {
 	folder, link := filepath.Join(root, "log"), filepath.Join(root, "link")
 	owner, err := log.Open(folder, log.Config{})
 	require.NoError(t, err)
-	require.NoError(t, os.Symlink(folder, link))
+	if !ostest.TrySymlink(t, folder, link) {
+		link = folder + "/../log"
+	}
 	for _, path := range []string{folder, link, folder} {
 		_, err := log.Open(path, log.Config{})
 		require.ErrorIs(t, err, vfs.ErrLocked)

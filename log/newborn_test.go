@@ -2,6 +2,7 @@ package log_test
 
 import (
 	"math/rand/v2"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -14,7 +15,7 @@ func TestAPowerCutAsANewLogsFilesGetTheirNamesLeavesNoDamage(t *testing.T) {
 	f := newFixture(t, log.Config{})
 	var before *vfs.Mem
 	f.disk.Intercept(func(c vfs.Call) error {
-		if c.Op == vfs.OpSyncDir && c.Path == dir {
+		if c.Op == vfs.OpSyncDir && filepath.ToSlash(c.Path) == dir {
 			before = f.disk.Clone()
 		}
 		return nil

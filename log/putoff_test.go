@@ -250,3 +250,75 @@ func (d patientDisk) Rename(from, to string) error {
 func (d patientDisk) Remove(path string) error {
 	return d.twice(func() error { return d.FS.Remove(path) })
 }
+
+// A twin with nothing in use does each call that was not refused.
+func TestRandomCallsAmongFilesInUseMatchATwin(t *testing.T) {
+	for seed := range uint64(25) {
+		synctest.Test(t, func(t *testing.T) {
+			rnd := rand.New(rand.NewPCG(seed, 0))
+			f, twin := threeSealed(t), threeSealed(t)
+			disk := underWindows(f)
+			var releases []func()
+			releaseAll := func() {
+				for _, release := range releases {
+					release()
+				}
+			}
+			for step := range 80 {
+				switch n := rnd.IntN(12); {
+				case n < 2:
+					files := segmentFiles(f)
+					releases = append(releases, disk.Hold(dir+"/"+files[rnd.IntN(len(files))]))
+				case n == 2:
+					releaseAll()
+				case n == 3:
+					time.Sleep(time.Second)
+					synctest.Wait()
+				case n == 4:
+					f.powerCut()
+					if l, err := log.Open(dir, f.config); err == nil {
+						f.Log = l
+					} else { // a cut that is still refused
+						require.ErrorIs(t, err, fs.ErrPermission)
+						releaseAll()
+						f.open()
+					}
+				default:
+					call := randomChange(rnd, twin)
+					if err := call(f); err == nil {
+						require.NoError(t, call(twin))
+					} else {
+						require.ErrorIs(t, err, fs.ErrPermission, "seed %d, step %d", seed, step)
+					}
+				}
+				require.Equal(t, []any{twin.offsets(), twin.end()}, []any{f.offsets(), f.end()}, "seed %d, step %d", seed, step)
+				f.healthy()
+			}
+			releaseAll()
+			awaitRetry()
+			require.Equal(t, twin.names(".log"), f.names(".log"), "seed %d", seed)
+			require.Empty(t, f.names(".cleaned"), "seed %d", seed)
+		})
+	}
+}
+
+func randomChange(rnd *rand.Rand, f *fixture) func(*fixture) error {
+	first, next := f.Offsets()
+	offset, segments := first+rnd.Int64N(next-first+1), f.Segments()
+	switch n := rnd.IntN(20); {
+	case n == 0:
+		return func(f *fixture) error { return f.Reset(offset) }
+	case n == 1:
+		return func(f *fixture) error { return f.Truncate(offset) }
+	case n == 2:
+		return func(f *fixture) error { return f.DeleteBefore(offset) }
+	case n < 8 && len(segments) > 1:
+		from := rnd.IntN(len(segments) - 1)
+		to := from + 1 + rnd.IntN(len(segments)-1-from)
+		return func(f *fixture) error { return f.compact(segments[from].Base, segments[to].Base, even) }
+	}
+	return func(f *fixture) error {
+		_, err := f.tryAppend()
+		return err
+	}
+}

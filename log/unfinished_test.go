@@ -2,6 +2,7 @@ package log_test
 
 import (
 	"math/rand/v2"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -107,7 +108,7 @@ func TestUnfinishedSwapHidesNoDamageElsewhere(t *testing.T) {
 	f.remove(segmentFile(3, ".timeindex"))
 	damage := readOnlyDamage(t, f.disk)
 	require.Len(t, damage, 1)
-	require.Equal(t, dir+"/"+segmentFile(3, ".timeindex"), damage[0].File)
+	require.Equal(t, dir+"/"+segmentFile(3, ".timeindex"), filepath.ToSlash(damage[0].File))
 }
 
 func TestVerifyLeavesNoMarkOfDamageThatWentMeanwhile(t *testing.T) {

@@ -151,6 +151,19 @@ func TestHandlesFollowRenames(t *testing.T) {
 	})
 }
 
+func TestARemovedFilesNameIsFreeWhileItIsStillOpen(t *testing.T) {
+	onBareDisks(t, func(t *testing.T, d disk) {
+		put(t, d, d.at("a"), "old")
+		reader := open(t, d, d.at("a"), vfs.ReadOnly)
+		require.NoError(t, d.Remove(d.at("a")))
+		assert.Empty(t, names(t, d, d.dir))
+		put(t, d, d.at("a"), "n")
+		assert.Equal(t, "old", contents(t, reader))
+		require.NoError(t, reader.Close())
+		assert.Equal(t, "n", get(t, d, d.at("a")))
+	})
+}
+
 func TestEmptyFileMaps(t *testing.T) {
 	onAllDisks(t, func(t *testing.T, d disk) {
 		put(t, d, d.at("a"), "")

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -200,6 +201,9 @@ func TestBytesCountsGrowthAndRemovedFilesUntilClosed(t *testing.T) {
 		write(t, f, 6, "inside")
 		assert.EqualValues(t, 100, l.Bytes())
 		require.NoError(t, twin.Truncate(40))
+		if runtime.GOOS == "windows" && d.FS == vfs.OS() {
+			t.Skip("Windows does not replace a file that is mapped")
+		}
 		m := mapFile(t, l, d.at("a"))
 		putDurably(t, l, d.at("a"), "new")
 		require.NoError(t, errors.Join(f.Close(), twin.Close()))

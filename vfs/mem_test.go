@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"syscall"
@@ -220,7 +221,7 @@ func TestInterceptorSeesWhereAFileIsNow(t *testing.T) {
 	mem := vfs.NewMem()
 	var seen []string
 	mem.Intercept(func(c vfs.Call) error {
-		seen = append(seen, strings.TrimSpace(fmt.Sprintf("%v %s %s", c.Op, c.Path, c.To)))
+		seen = append(seen, strings.TrimSpace(fmt.Sprintf("%v %s %s", c.Op, filepath.ToSlash(c.Path), c.To)))
 		return nil
 	})
 	require.NoError(t, mem.Mkdir("d"))

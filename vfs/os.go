@@ -79,6 +79,11 @@ func (osFS) stat(path string) (pathInfo, error) {
 	return pathInfo{size: info.Size()}, nil
 }
 
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
 func (osFS) Rename(from, to string) error { return renameError(from, to, rename(from, to)) }
 
 func (osFS) Remove(path string) error { return pathError(OpRemove, path, remove(path)) }

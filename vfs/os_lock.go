@@ -10,7 +10,7 @@ import (
 )
 
 func (osFS) Lock(path string) (lock io.Closer, err error) {
-	if info, statErr := os.Stat(path); statErr == nil && info.IsDir() {
+	if isFolder(path) {
 		lock, err = lockFolder(path)
 	} else {
 		lock, err = lockFile(path)

@@ -19,7 +19,7 @@ func readDir(dir string) ([]os.DirEntry, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		if info, statErr := os.Stat(dir); statErr == nil && !info.IsDir() {
-			err = errNotFolder
+			return nil, errNotFolder
 		}
 	}
 	return slices.DeleteFunc(entries, func(e os.DirEntry) bool {
@@ -48,6 +48,9 @@ func rename(from, to string) error {
 		return errNotFolder
 	case filepath.Clean(from) == filepath.Clean(to):
 		return nil
+	}
+	if strings.HasPrefix(filepath.Clean(to), filepath.Clean(from)+separator) {
+		return syscall.EINVAL
 	}
 	return retry(func() error {
 		err := os.Rename(from, to)
@@ -79,7 +82,7 @@ func remove(path string) error {
 		return err
 	}
 	if info.IsDir() {
-		return retry(func() error { return removeFolder(path) })
+		return retry(func() error { return os.Remove(path) })
 	}
 	aside := filepath.Join(filepath.Dir(path), removedPrefix+rand.Text())
 	return retry(func() error {
@@ -92,15 +95,4 @@ func remove(path string) error {
 		}
 		return nil
 	})
-}
-
-// removeFolder takes a folder that holds only removed files for one in use.
-func removeFolder(dir string) error {
-	err := os.Remove(dir)
-	if errors.Is(err, fs.ErrExist) {
-		if entries, listErr := readDir(dir); listErr == nil && len(entries) == 0 {
-			return syscall.ERROR_ACCESS_DENIED
-		}
-	}
-	return err
 }

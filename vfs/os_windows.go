@@ -30,6 +30,9 @@ func openFile(path string, mode Mode) (*os.File, error) {
 	var handle windows.Handle
 	err = retry(func() (err error) {
 		handle, err = windows.CreateFile(name, access, share, nil, disposition, windows.FILE_ATTRIBUTE_NORMAL, 0)
+		if isSharing(err) && isFolder(path) {
+			return syscall.EISDIR
+		}
 		return err
 	})
 	if err != nil {

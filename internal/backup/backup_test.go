@@ -59,7 +59,7 @@ func TestBackupCutShortIsNeverTakenForWhole(t *testing.T) {
 			require.NoError(t, vfs.MkdirAll(disk, "/usb"))
 			c := clustertest.OpenOn(t, disk, partlog.Options{ReadOnly: true})
 			disk.Intercept(func(call vfs.Call) error {
-				if strings.HasPrefix(call.Path, "/usb") {
+				if strings.HasPrefix(filepath.ToSlash(call.Path), "/usb") {
 					if calls++; calls == n {
 						disk.PowerCut("/usb", nil)
 					}
@@ -92,7 +92,7 @@ func TestBackupFailsIfAnUncleanElectionTakesWhatItIsCopying(t *testing.T) {
 			clustertest.PutEach(t, clustertest.Must(c.Topic("t")), "value-8", "value-9", "value-a", "value-b")
 			var elected atomic.Bool
 			disk.Intercept(func(call vfs.Call) error {
-				if !strings.HasPrefix(call.Path, "/backup") || !strings.HasSuffix(call.Path, after.segment) || elected.Swap(true) {
+				if !strings.HasPrefix(filepath.ToSlash(call.Path), "/backup") || !strings.HasSuffix(call.Path, after.segment) || elected.Swap(true) {
 					return nil
 				}
 				require.NoError(t, errors.Join(c.StopBroker(t.Context(), 0), c.StartBroker(t.Context(), 1), c.ElectUnclean(t.Context(), "t", 0, 1)))

@@ -3,6 +3,7 @@ package clustertest
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -34,7 +35,7 @@ func DamageIn(t *testing.T, c *partlog.Cluster) (found []string) {
 	require.NoError(t, err)
 	for _, d := range damage {
 		require.ErrorIs(t, d.Err, partlog.ErrCorrupt)
-		found = append(found, fmt.Sprint(strings.TrimPrefix(d.File, MemDir+"/"), " offset ", d.Offset))
+		found = append(found, fmt.Sprint(strings.TrimPrefix(filepath.ToSlash(d.File), MemDir+"/"), " offset ", d.Offset))
 	}
 	return found
 }
@@ -59,7 +60,7 @@ func MoveAtEachCall(t *testing.T, replicas []int, from, to int, check func(t *te
 			readOnly := OpenOn(t, disk, partlog.Options{ReadOnly: true})
 			var calls atomic.Int64
 			disk.Intercept(func(call vfs.Call) error {
-				if strings.HasPrefix(call.Path, ReplicaDir(from, "t-0")) && calls.Add(1) == n {
+				if strings.HasPrefix(filepath.ToSlash(call.Path), ReplicaDir(from, "t-0")) && calls.Add(1) == n {
 					reached = true
 					return c.Reassign(t.Context(), "t", 0, []int{to})
 				}

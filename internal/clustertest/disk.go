@@ -11,8 +11,9 @@ import (
 	"github.com/partlog/partlog/vfs"
 )
 
+// ReplicaDir has slashes on every system. Compare it with a path from the product through [filepath.ToSlash].
 func ReplicaDir(broker int, partition string) string {
-	return filepath.Join(MemDir, fmt.Sprint("broker-", broker), partition)
+	return fmt.Sprint(MemDir, "/broker-", broker, "/", partition)
 }
 
 // Snapshot returns every file under dir by its path, and every folder with a trailing slash.
@@ -22,7 +23,7 @@ func Snapshot(t testing.TB, disk vfs.FS, dir string) map[string]string {
 	entries, err := disk.List(dir)
 	require.NoError(t, err)
 	for _, e := range entries {
-		path := filepath.Join(dir, e.Name)
+		path := filepath.ToSlash(filepath.Join(dir, e.Name))
 		if e.Dir {
 			files[path+"/"] = ""
 			for name, data := range Snapshot(t, disk, path) {
@@ -103,7 +104,7 @@ func RemoveTree(t testing.TB, disk vfs.FS, dir string) {
 func StallSyncs(disk *vfs.Mem, dir string) (release func()) {
 	released := make(chan struct{})
 	disk.Intercept(func(call vfs.Call) error {
-		if call.Op == vfs.OpSync && strings.HasPrefix(call.Path, dir+"/") && strings.HasSuffix(call.Path, ".log") {
+		if call.Op == vfs.OpSync && strings.HasPrefix(filepath.ToSlash(call.Path), dir+"/") && strings.HasSuffix(call.Path, ".log") {
 			<-released
 		}
 		return nil

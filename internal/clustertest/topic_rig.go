@@ -2,6 +2,7 @@ package clustertest
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -186,7 +187,7 @@ func HoldCleaner(r *TopicRig) (folders func() int, release func()) {
 	r.Disk.Intercept(func(c vfs.Call) error {
 		if c.Op == vfs.OpWrite && strings.Contains(c.Path, ".log.") {
 			mu.Lock()
-			seen[c.Path[:strings.LastIndexByte(c.Path, '/')]] = true
+			seen[filepath.Dir(c.Path)] = true
 			mu.Unlock()
 			<-released
 		}

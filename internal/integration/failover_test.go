@@ -173,7 +173,7 @@ func (s *stage) onBroker(ctx context.Context, command string, broker int, args [
 		clustertest.EditFile(s.t, s.disk, files[len(files)-1], func(data []byte) []byte { return data[:len(data)/2] })
 	case "fail-sync":
 		s.disk.Intercept(func(call vfs.Call) error {
-			if call.Op != vfs.OpSync || !strings.HasPrefix(call.Path, clustertest.ReplicaDir(broker, "t-0")) || !strings.HasSuffix(call.Path, ".log") {
+			if call.Op != vfs.OpSync || !strings.HasPrefix(filepath.ToSlash(call.Path), clustertest.ReplicaDir(broker, "t-0")) || !strings.HasSuffix(call.Path, ".log") {
 				return nil
 			}
 			s.disk.Intercept(nil)

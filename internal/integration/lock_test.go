@@ -102,7 +102,9 @@ func TestAReplicaOnAnotherVolumeIsLockedToo(t *testing.T) {
 	dir, elsewhere := t.TempDir(), filepath.Join(t.TempDir(), "volume")
 	makeCluster(t, vfs.OS(), dir)
 	require.NoError(t, os.Rename(filepath.Join(dir, "broker-0"), elsewhere))
-	ostest.Symlink(t, elsewhere, filepath.Join(dir, "broker-0"))
+	if !ostest.TrySymlink(t, elsewhere, filepath.Join(dir, "broker-0")) {
+		t.Skip("it needs a link")
+	}
 	clustertest.OpenDir(t, dir, partlog.Options{})
 	_, err := writers["log"].open(vfs.OS(), dir)
 	require.ErrorIs(t, err, partlog.ErrLocked)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/partlog/partlog"
 	"github.com/partlog/partlog/internal/clustertest"
+	"github.com/partlog/partlog/internal/ostest"
 	"github.com/partlog/partlog/vfs"
 )
 
@@ -110,7 +111,9 @@ func TestFolderHasOneOwner(t *testing.T) {
 		return
 	}
 	dir, link := t.TempDir(), filepath.Join(t.TempDir(), "link")
-	require.NoError(t, os.Symlink(dir, link))
+	if !ostest.TrySymlink(t, dir, link) {
+		link = dir + "/."
+	}
 	child := func() (said string, kill func()) {
 		cmd := exec.Command(os.Args[0], "-test.run=^TestFolderHasOneOwner$")
 		cmd.Env = append(os.Environ(), holdVariable+"="+dir)

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Symlink makes a link, or skips the test where that cannot be done.
-func Symlink(t *testing.T, target, link string) {
+// TrySymlink makes a link, and reports false on a Windows that cannot.
+func TrySymlink(t *testing.T, target, link string) bool {
 	t.Helper()
 	err := os.Symlink(target, link)
 	var info fs.FileInfo
@@ -19,7 +19,9 @@ func Symlink(t *testing.T, target, link string) {
 		info, err = os.Lstat(link)
 	}
 	if runtime.GOOS == "windows" && (err != nil || info.Mode()&fs.ModeSymlink == 0) {
-		t.Skip("links need a privilege on Windows, and Wine only pretends to make them")
+		t.Log("links need a privilege on Windows, and Wine only pretends to make them")
+		return false
 	}
 	require.NoError(t, err)
+	return true
 }

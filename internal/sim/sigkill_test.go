@@ -206,13 +206,11 @@ func (w *witness) checkFolder(dir string) {
 
 // runChild kills the child once it has told of count events of that kind, and returns all that it told.
 func runChild(t *testing.T, dir string, round int, kind string, count int) (events []event) {
-	self, err := os.Executable()
-	require.NoError(t, err)
-	child := exec.CommandContext(t.Context(), self)
+	child := exec.CommandContext(t.Context(), os.Args[0])
 	child.Env = append(os.Environ(), childDir+"="+dir, fmt.Sprint(childRound, "=", round))
 	var complaint strings.Builder
 	child.Stderr = &complaint
-	_, err = child.StdinPipe()
+	_, err := child.StdinPipe()
 	require.NoError(t, err)
 	out, err := child.StdoutPipe()
 	require.NoError(t, err)

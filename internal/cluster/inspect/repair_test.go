@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -209,7 +210,7 @@ func TestRepairGoesOnIfABrokerStopsUnderIt(t *testing.T) {
 		disk, c := clustertest.TwoShrinkableReplicas(t)
 		var stopped atomic.Bool
 		disk.Intercept(func(call vfs.Call) error {
-			if call.Op == vfs.OpRead && call.Path == clustertest.ReplicaDir(0, "t-0")+"/00000000000000000002.log" && !stopped.Swap(true) {
+			if call.Op == vfs.OpRead && filepath.ToSlash(call.Path) == clustertest.ReplicaDir(0, "t-0")+"/00000000000000000002.log" && !stopped.Swap(true) {
 				return c.StopBroker(t.Context(), 1)
 			}
 			return nil

@@ -3,6 +3,7 @@ package inspect_test
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -111,12 +112,12 @@ func TestFolderThatGoesFileByFileUnderAReadOnlyVerifyIsNoDamage(t *testing.T) {
 		var begun, moved, gone atomic.Bool
 		disk.Intercept(func(call vfs.Call) error {
 			switch {
-			case call.Op == vfs.OpRead && call.Path == clustertest.ReplicaDir(0, "t-0")+"/00000000000000000002.log" && !begun.Swap(true):
+			case call.Op == vfs.OpRead && filepath.ToSlash(call.Path) == clustertest.ReplicaDir(0, "t-0")+"/00000000000000000002.log" && !begun.Swap(true):
 				defer moved.Store(true)
 				return c.Reassign(t.Context(), "t", 0, []int{0})
 			case call.Op == vfs.OpRemove && strings.HasSuffix(call.Path, ".state") && !moved.Load():
 				return errors.New("injected disk error")
-			case call.Op == vfs.OpList && call.Path == dir && moved.Load() && !gone.Swap(true):
+			case call.Op == vfs.OpList && filepath.ToSlash(call.Path) == dir && moved.Load() && !gone.Swap(true):
 				clustertest.RemoveTree(t, disk, dir)
 			}
 			return nil
