@@ -46,21 +46,13 @@ func (l *Log) followActive() bool {
 			now.Active == w.state.Active && now.Epochs <= w.state.Epochs && now.Clean == w.state.Clean && now.Gaps == w.state.Gaps &&
 			now.Cleaned == w.state.Cleaned
 	}
-	if l.closing.Load() || l.unsteady.Load() || l.Health().Damage != nil || w.active.Info().Sealed {
-		return false
-	}
 	state, ok := onlyAppends()
-	if !ok || w.active.Refresh(segment.Config{Dense: !state.Gaps}) != nil {
+	if !ok || !l.scanActive() {
 		return false
 	}
 	tail := w.active.Mark()
 	if tail.Bytes < state.Bytes {
 		return false
-	}
-	if tail.Bytes > 0 { // the state may fail to tell of a roll
-		if _, err := l.fs.Size(l.segmentPath(tail.Next)); !errors.Is(err, fs.ErrNotExist) {
-			return false
-		}
 	}
 	defer l.Commit(state.Committed)
 	if tail.Bytes == w.tail.Bytes {
@@ -76,6 +68,21 @@ func (l *Log) followActive() bool {
 	l.synced.Store(l.tailOffset())
 	l.notify()
 	return true
+}
+
+// scanActive has the active segment take in its new batches, and reports whether it is still the last. It needs the turn.
+func (l *Log) scanActive() bool {
+	w := &l.writer
+	if l.closing.Load() || l.unsteady.Load() || l.Health().Damage != nil || w.active.Info().Sealed ||
+		w.active.Refresh(segment.Config{Dense: !w.state.Gaps}) != nil {
+		return false
+	}
+	tail := w.active.Mark()
+	if tail.Bytes == 0 {
+		return true
+	}
+	_, err := l.fs.Size(l.segmentPath(tail.Next))
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 func (l *Log) knowsEpochsOf(s *segment.Segment) bool {
@@ -158,7 +165,7 @@ func (l *Log) look(afresh bool, lastDamage *string) (steady bool, err error) {
 	reuse := open
 	if w := &l.writer; afresh || w.state.Rewrites != before.Rewrites || w.state.Pending != logdir.Nothing {
 		reuse = nil
-	} else if w.active.Mark().Bytes > w.tail.Bytes && !l.knowsEpochsOf(w.active) { // followActive took in batches unchecked
+	} else if w.active.Mark().Bytes > w.tail.Bytes && !l.knowsEpochsOf(w.active) { // scanActive took in batches unchecked
 		reuse = open[:len(open)-1]
 	}
 	found, err := l.inspect(before, reuse)

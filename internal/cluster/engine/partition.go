@@ -37,7 +37,7 @@ func newPartition(t *Topic, replicas *broker.Partition) *Partition {
 	p.Reader = partition.New(config)
 	p.leaders, p.keys = *hidden.Of(p.Reader), e.keys.Index(p.Reader)
 	if p.readOnly != nil {
-		p.leaders.SharePoller(&e.poller, p.readOnly.RefreshFolders)
+		p.leaders.SharePoller(&e.poller, p.readOnly.Poll)
 	}
 	replicas.Watch(p.leaders.Wake)
 	return p

@@ -30,10 +30,23 @@ func TestIdleTailMakesFewDiskCallsForAPartition(t *testing.T) {
 		r.Idle(time.Second)
 		calls := r.CountCalls()
 		r.Idle(time.Second)
-		require.LessOrEqual(t, calls.Load(), int64(polls*(6*partitions+10)))
-		clustertest.Put(t, r.Topic, "news")
-		r.Idle(100 * time.Millisecond)
-		require.Len(t, seen, 1)
+		require.LessOrEqual(t, calls.Load(), int64(polls*(4*partitions+10)))
+		for _, before := range []func(){
+			func() {},
+			func() { r.Alter(func(cfg *partlog.TopicConfig) { cfg.SegmentBytes = 100 }) },
+			func() {}, // each write now rolls
+			func() {
+				require.NoError(t, r.Partition.DeleteBefore(t.Context(), clustertest.StatusOf(t, r.Partition).HighWatermark))
+			},
+			func() {},
+			r.Reopen,
+		} {
+			before()
+			clustertest.Put(t, r.Partition, "news")
+			r.Idle(100 * time.Millisecond)
+			require.Len(t, seen, 1)
+			require.Equal(t, "news", <-seen)
+		}
 	})
 }
 

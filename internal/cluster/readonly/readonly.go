@@ -23,6 +23,9 @@ import (
 // count as one wait.
 const patience = 2 * time.Second
 
+// longestIdle is how long polls may look only for appends.
+const longestIdle = time.Second
+
 // Open opens the replica in a broker's folder. It is [log.ErrNotFound] unless the folder holds this partition.
 func Open(s *broker.Set, p *broker.Partition, id int) (*replica.Replica, error) {
 	return open(s, p, id, log.Config{})
@@ -56,9 +59,13 @@ type Partition struct {
 
 // A source is the replica that clients read, or why there is none. With neither, they wait for the next look.
 type source struct {
-	replica    *replica.Replica
-	err        error
-	wasDamaged bool // when it was chosen
+	replica *replica.Replica
+	err     error
+
+	// These are as of when it was chosen.
+	state      *election.Partition
+	at         time.Time
+	wasDamaged bool
 }
 
 func (s *source) damaged() bool { return s.replica != nil && s.replica.Log().Health().Damage != nil }
@@ -123,19 +130,27 @@ func (p *Partition) Refresh() {
 		p.source.Store(&source{err: err})
 		return
 	}
-	p.RefreshFolders()
+	p.refreshFolders()
 }
 
-// RefreshFolders is the rest of Refresh. If a folder seems bad and the metadata has changed, a move may be the cause,
+// Poll is Refresh for a watched partition, once the metadata is fresh. It spares an idle one most of its looks.
+func (p *Partition) Poll() {
+	s := p.source.Load()
+	if s == nil || s.replica == nil || s.state != p.partition.State() || time.Since(s.at) >= longestIdle || !hidden.Of(s.replica.Log()).Idle() {
+		p.refreshFolders()
+	}
+}
+
+// refreshFolders is the rest of Refresh. If a folder seems bad and the metadata has changed, a move may be the cause,
 // so it looks again.
-func (p *Partition) RefreshFolders() {
+func (p *Partition) refreshFolders() {
 	for {
 		state, began := p.partition.State(), time.Now()
 		found := p.choose(state)
 		if p.waitsOut(found.err, began) {
 			found.err = nil
 		}
-		found.wasDamaged = found.damaged()
+		found.state, found.at, found.wasDamaged = state, began, found.damaged()
 		if found.err == nil && !found.wasDamaged || p.brokers.Registry.Refresh() != nil || p.partition.State().Version == state.Version {
 			p.source.Store(&found)
 			return
