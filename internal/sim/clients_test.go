@@ -20,7 +20,7 @@ type operation struct {
 
 var everyOperation = slices.Concat(
 	slices.Repeat([]operation{produce}, 300), slices.Repeat([]operation{send, produceAt, read, get, lookup, offsets}, 40),
-	slices.Repeat([]operation{status, deleteBefore, balance}, 8), slices.Repeat([]operation{maintain}, 4), []operation{backup, readOnly, verify},
+	slices.Repeat([]operation{status, deleteBefore, balance}, 8), slices.Repeat([]operation{maintain}, 4), []operation{backup, readOnlyBackup, readOnly, readWhole, readWhole, verify},
 )
 
 // A client is one operation's view of the world.

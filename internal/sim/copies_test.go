@@ -76,6 +76,7 @@ func (c *client) checkCopy(dir string, o partlog.Options) error {
 	if o.ReadOnly && slices.Max(c.cuts) > c.asked { // it reads one broker's disk, which may be the one that lost power
 		return nil
 	}
+	c.checkKeys(dir, records, c.asked)
 	ids := map[int64]string{}
 	for _, r := range records {
 		ids[r.Offset] = string(r.Headers[0].Value)

@@ -78,7 +78,7 @@ func randomPlan(seed uint64) plan {
 		}
 	}
 	if d.oneIn(3) {
-		p.inspections = []operation{verify, verify, verify, verify, repair, repair, backup}
+		p.inspections = []operation{verify, verify, verify, verify, repair, repair, backup, readOnlyBackup}
 	}
 	return p
 }
