@@ -12,6 +12,9 @@ import (
 // Read yields the records from a start to the high watermark as of the call, in order within each partition. An error
 // is yielded once, last, beside a record with offset -1; cancellation and Close always yield one. Compacted gaps are
 // stepped over, and an offset outside the log is ErrOutOfRange. A record stays valid for ever.
+//
+// If compaction replaces records that have yet to be read, Read goes on to a later high watermark, so that it misses no
+// key. A reader that it overtakes twenty times gets ErrConflict.
 func (t *Topic) Read(ctx context.Context, from Start) iter.Seq2[Record, error] {
 	return t.reading(ctx, from, t.topic.Readers()).Read(ctx)
 }

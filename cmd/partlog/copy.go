@@ -13,6 +13,7 @@ type copied struct {
 	verb   string
 	Topics []string `json:"topics"`
 	To     string   `json:"to"`
+	Note   string   `json:"note,omitempty"`
 }
 
 func (r copied) text() string {
@@ -20,10 +21,13 @@ func (r copied) text() string {
 	if len(r.Topics) == 1 {
 		what = "topic " + r.Topics[0]
 	}
+	if r.Note != "" {
+		return fmt.Sprintf("%s %s to %s; %s", r.verb, what, r.To, r.Note)
+	}
 	return fmt.Sprintf("%s %s to %s", r.verb, what, r.To)
 }
 
-func (c *console) copy(doing string, r copied, work func() error) error {
+func (c *console) copy(doing string, r *copied, work func() error) error {
 	stop := c.showProgress(doing, nil)
 	err := work()
 	stop()
@@ -33,18 +37,6 @@ func (c *console) copy(doing string, r copied, work func() error) error {
 	return c.print(r)
 }
 
-type backupCommand struct {
-	clusterArg
-	To string `arg:"" help:"A new or empty folder. To restore, open it as the cluster's."`
-}
-
-func (cmd backupCommand) Run(ctx context.Context, c *console) error {
-	return cmd.use(c, reading, func(cluster *partlog.Cluster) error {
-		r := copied{"backed up", append([]string{}, cluster.Topics()...), cmd.To}
-		return c.copy("backing up", r, func() error { return cluster.Backup(ctx, cmd.To) })
-	})
-}
-
 type exportCommand struct {
 	topicArgs
 	To string `arg:"" help:"A new or empty folder, which gets <topic>-0, <topic>-1 and so on."`
@@ -52,7 +44,7 @@ type exportCommand struct {
 
 func (cmd exportCommand) Run(ctx context.Context, c *console) error {
 	return cmd.useTopic(c, reading, func(_ *partlog.Cluster, topic *partlog.Topic) error {
-		return c.copy("exporting", copied{"exported", []string{cmd.Topic}, cmd.To}, func() error { return kafka.Export(ctx, topic, cmd.To) })
+		return c.copy("exporting", &copied{verb: "exported", Topics: []string{cmd.Topic}, To: cmd.To}, func() error { return kafka.Export(ctx, topic, cmd.To) })
 	})
 }
 
@@ -67,6 +59,6 @@ func (cmd importCommand) Run(ctx context.Context, c *console) error {
 		return fmt.Errorf("%w; --create makes a cluster in a new or empty folder", err)
 	}
 	return cmd.useOrCreate(c, func(cluster *partlog.Cluster) error {
-		return c.copy("importing", copied{"imported", []string{cmd.Topic}, cmd.Dir}, func() error { return kafka.Import(ctx, cluster, cmd.Topic, cmd.From...) })
+		return c.copy("importing", &copied{verb: "imported", Topics: []string{cmd.Topic}, To: cmd.Dir}, func() error { return kafka.Import(ctx, cluster, cmd.Topic, cmd.From...) })
 	})
 }
