@@ -15,6 +15,7 @@ import (
 	"github.com/partlog/partlog/internal/cluster/inspect"
 	"github.com/partlog/partlog/internal/cluster/produce"
 	"github.com/partlog/partlog/internal/cluster/registry"
+	"github.com/partlog/partlog/internal/cluster/txn"
 	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/storage/datadir"
 	"github.com/partlog/partlog/internal/storage/headroom"
@@ -65,13 +66,14 @@ func (o *Options) prepare(dir string) (err error) {
 // A Cluster is brokers, their controller and the groups' coordinator, in one folder.
 type Cluster struct {
 	hiddenEngine
-	dir        *datadir.Dir
-	controller *controller.Controller
-	engine     *engine.Engine
-	inspector  *inspect.Inspector
-	groups     *groups
-	syncs      *engine.SyncTimer
-	calls      produce.Calls
+	dir          *datadir.Dir
+	controller   *controller.Controller
+	engine       *engine.Engine
+	inspector    *inspect.Inspector
+	groups       *groups
+	transactions *txn.Coordinator
+	syncs        *engine.SyncTimer
+	calls        produce.Calls
 
 	closing  atomic.Bool
 	closed   chan struct{} // as Close begins
@@ -118,8 +120,9 @@ func Open(dir string, o Options) (*Cluster, error) {
 		return nil, errors.Join(err, folder.Close())
 	}
 	c.hiddenEngine, c.inspector = hidden.New(c.engine), inspect.New(c.engine)
+	c.transactions = txn.Open(ctx, c.engine)
 	if err := c.openGroups(ctx, o.Coordinator); err != nil {
-		return nil, errors.Join(err, c.engine.Close(), folder.Close())
+		return nil, errors.Join(err, c.transactions.Close(c.engine.Close), folder.Close())
 	}
 	c.groups.Offsets.Watch(c.engine.Cleanup.CommitsMoved)
 	c.engine.Cleanup.UseCommits(c.groups.Offsets.Committed)
@@ -136,5 +139,5 @@ func (c *Cluster) Close() error {
 	defer close(c.released)
 	close(c.closed)
 	c.groups.close()
-	return errors.Join(c.engine.Close(), c.dir.Close())
+	return errors.Join(c.transactions.Close(c.engine.Close), c.dir.Close())
 }

@@ -174,7 +174,7 @@ func (g *groups) offsetsPartition(ctx context.Context) (*partition.Partition, er
 	if p == nil {
 		return nil, err
 	}
-	return p.Reader, nil
+	return p.Reader, g.engine.Coordinator.Settle(ctx, p) // or a commit that is decided would be passed over
 }
 
 func (g *groups) close() {

@@ -8,6 +8,7 @@ import (
 	"sort"
 	"time"
 
+	"github.com/partlog/partlog/internal/storage/producers"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
@@ -26,6 +27,7 @@ type pass struct {
 	lastMapped    []byte // the header of the last batch that was mapped
 	incomplete    bool   // a segment was passed over for want of room
 	rewrote       bool
+	survivors     survivors
 
 	decoder  record.Decoder
 	records  [window]record.Record
@@ -71,6 +73,7 @@ func (p *pass) decode(b record.Batch, visit func(*record.Record) error) error {
 // tally is what mapping learns about a segment.
 type tally struct {
 	survivors int64
+	markers   int64 // bytes
 	largest   int64 // record, with a batch of its own
 }
 
@@ -85,6 +88,11 @@ func (p *pass) mapKeys(ctx context.Context) error {
 		}
 		t := &tallies[current]
 		p.lastMapped = append(p.lastMapped[:0], b[:record.HeaderSize]...)
+		if b.IsControl() {
+			t.markers += int64(len(b))
+		} else if p.outcomes.Of(b) == producers.Rejected { // an aborted value displaces nothing
+			return nil
+		}
 		return p.decode(b, func(r *record.Record) error {
 			t.largest = max(t.largest, sizeAlone(r))
 			switch {
@@ -111,7 +119,7 @@ func (p *pass) expectSurvivors(tallies []tally) {
 	}
 	for i, s := range p.cleanable {
 		if s.Base >= p.cleaned && s.Next <= p.end {
-			p.expected[i] = min(s.Bytes, tallies[i].survivors*tallies[i].largest)
+			p.expected[i] = min(s.Bytes, tallies[i].survivors*tallies[i].largest+tallies[i].markers)
 		}
 	}
 }

@@ -3,6 +3,8 @@ package compaction
 import (
 	"time"
 
+	"github.com/partlog/partlog/internal/hidden"
+	"github.com/partlog/partlog/internal/storage/producers"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/segment"
 )
@@ -27,18 +29,19 @@ type Plan struct {
 type facts struct {
 	first     int64
 	cleaned   int64          // at least first
-	cleanable []segment.Info // sealed and committed
+	cleanable []segment.Info // sealed, committed and before any open transaction
 	rest      []segment.Info
+	outcomes  producers.View
 }
 
 func factsOf(l *log.Log) facts {
-	committed, segments := l.Committed(), l.Segments()
+	outcomes, segments := hidden.Of(l).Seam().View(l.Committed()), l.Segments()
 	first, _ := l.Offsets()
 	n := 0
-	for n < len(segments) && segments[n].Sealed && segments[n].Next <= committed {
+	for n < len(segments) && segments[n].Sealed && segments[n].Next <= outcomes.Stable {
 		n++
 	}
-	return facts{first: first, cleaned: max(first, l.Cleaned()), cleanable: segments[:n], rest: segments[n:]}
+	return facts{first: first, cleaned: max(first, l.Cleaned()), cleanable: segments[:n], rest: segments[n:], outcomes: outcomes}
 }
 
 // cleanableEnd is the offset up to which the log can be cleaned.

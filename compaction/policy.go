@@ -12,6 +12,9 @@
 // once that time has come. A reader that takes less than [Policy.TombstoneAge]
 // to get from a value to its tombstone therefore sees the deletion.
 //
+// In a replica's log the cleaner stops before an open transaction. It drops aborted
+// records, and a transaction's marker some time after the last of its records.
+//
 // The package starts no goroutine or timer. Call [Policy.Apply] when its last
 // [Plan] says so, or [Policy.Compact] to clean everything now.
 package compaction

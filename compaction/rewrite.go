@@ -6,8 +6,9 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"time"
 
+	"github.com/partlog/partlog/internal/hidden"
+	"github.com/partlog/partlog/internal/storage/producers"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/segment"
 	"github.com/partlog/partlog/vfs"
@@ -21,19 +22,23 @@ func (p *pass) rewriteAll(ctx context.Context) (noRoom error) {
 		group := p.groupFrom(i)
 		i += len(group)
 		if len(group) > 1 {
+			before := p.survivors.clone()
 			if err := p.rewrite(ctx, group); err == nil {
 				continue
 			} else if !errors.Is(err, vfs.ErrDiskFull) {
 				return err
 			}
+			p.survivors = before
 		}
 		for single := range slices.Chunk(group, 1) {
+			before := p.survivors.clone()
 			changes, err := p.changes(ctx, single[0])
 			if changes {
+				p.survivors = before
 				err = p.rewrite(ctx, single)
 			}
 			if errors.Is(err, vfs.ErrDiskFull) {
-				p.incomplete, noRoom = true, err
+				p.incomplete, p.survivors.unknown, noRoom = true, true, err
 			} else if err != nil {
 				return err
 			}
@@ -72,6 +77,7 @@ func (p *pass) changes(ctx context.Context, s segment.Info) (changes bool, err e
 	case p.mayDrop(s.Horizon, s.Next):
 		return true, nil
 	case p.keys == nil && !p.unread:
+		p.survivors.unknown = true
 		return false, nil
 	}
 	err = p.scan(ctx, max(s.Base, p.first), s.Next, nil, func(b record.Batch) error {
@@ -88,6 +94,7 @@ func (p *pass) rewrite(ctx context.Context, group []segment.Info) error {
 	base, next := group[0].Base, group[len(group)-1].Next
 	var written int64
 	var lastMapped []byte
+	var aborts []int64 // the markers that stay
 	err := p.log.Rewrite(ctx, base, next, func(write func(record.Batch) error) error {
 		if err := p.checkUntruncated(); err != nil {
 			return err
@@ -100,6 +107,9 @@ func (p *pass) rewrite(ctx context.Context, group []segment.Info) error {
 			if written += int64(len(b)); onDisk(written) > p.room {
 				return fmt.Errorf("%w: cleaning %s takes more than the %d bytes allowed", vfs.ErrDiskFull, group[0].Path, p.room)
 			}
+			if m, ok := producers.MarkerOf(b); ok && !m.Commit {
+				aborts = append(aborts, b.Base())
+			}
 			if p.isLastMapped(b) {
 				lastMapped = slices.Clone(b[:record.HeaderSize])
 			}
@@ -109,6 +119,10 @@ func (p *pass) rewrite(ctx context.Context, group []segment.Info) error {
 	if err != nil {
 		return err
 	}
+	hidden.Of(p.log).Seam().Producers().ForgetAborted(func(marker int64) bool {
+		_, stays := slices.BinarySearch(aborts, marker)
+		return base <= marker && marker < next && !stays
+	})
 	if lastMapped != nil {
 		p.lastMapped = lastMapped
 	}
@@ -119,53 +133,3 @@ func (p *pass) rewrite(ctx context.Context, group []segment.Info) error {
 	p.rewrote = true
 	return nil
 }
-
-// mayDrop reports whether the tombstones below next, with this horizon, can go.
-// They must lie below what was clean before this pass: a batch copied from a
-// leader may bring a horizon while the old value is still here.
-func (p *pass) mayDrop(horizon time.Time, next int64) bool {
-	return p.TombstoneAge >= 0 && !horizon.IsZero() && !p.began.Before(horizon) && next <= min(p.cleaned, p.LeastCleaned)
-}
-
-// filter gives what stays of b: b itself, another batch, or nil.
-func (p *pass) filter(b record.Batch) (record.Batch, error) {
-	horizon, stamped := b.DeleteHorizon()
-	expired := stamped && p.mayDrop(horizon, b.Next())
-	var kept int
-	var tombstone, keylessNil bool
-	p.verdicts = p.verdicts[:0]
-	err := p.decode(b, func(r *record.Record) error {
-		keep := r.Offset >= p.first && (r.Value != nil || !expired) &&
-			(r.Key == nil || p.keys == nil || !p.keys.hasNewer(r.Key, r.Offset))
-		if p.verdicts = append(p.verdicts, keep); keep {
-			kept++
-			tombstone = tombstone || r.Value == nil
-			keylessNil = keylessNil || r.Value == nil && r.Key == nil
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-
-	// The clock starts only once the older values are gone. A horizon covers a
-	// whole batch, and would also take a keyless record that has no value.
-	stamp := tombstone && !stamped && !keylessNil && p.TombstoneAge >= 0 && b.Next() <= p.end && !p.incomplete
-	// The last batch stays even when empty, so that a follower can copy up to the end.
-	anchor := b.Next() == p.cleanableEnd() || p.isLastMapped(b)
-	switch {
-	case kept == 0 && !anchor:
-		return nil, nil
-	case kept == b.Count() && !stamp && (tombstone || !stamped):
-		return b, nil
-	case stamp:
-		horizon = time.Now().Add(p.TombstoneAge).Add(time.Millisecond - 1) // stored in whole milliseconds
-	}
-	verdicts := p.verdicts
-	return record.Filter(b, p.Codecs, horizon, func(*record.Record) (keep bool) {
-		keep, verdicts = verdicts[0], verdicts[1:]
-		return keep
-	})
-}
-
-func same(a, b record.Batch) bool { return len(a) == len(b) && &a[0] == &b[0] }

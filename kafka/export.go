@@ -12,6 +12,7 @@ import (
 	"github.com/partlog/partlog"
 	"github.com/partlog/partlog/internal/cluster/engine"
 	"github.com/partlog/partlog/internal/cluster/feed"
+	"github.com/partlog/partlog/internal/cluster/leader"
 	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/storage/datadir"
 	"github.com/partlog/partlog/partition"
@@ -137,6 +138,8 @@ func (e *exporter) write(ctx context.Context, x extent) error {
 		}
 		if got.Next > at.Offset {
 			at.Offset, at.Epoch = got.Next, got.Epoch
+		} else if err := (*hidden.Of(x.Partition)).AwaitOutcome(ctx, leader.AnyProducer, at.Offset); err != nil {
+			return err
 		}
 		if at.Offset >= x.end.Offset {
 			if _, err := x.end.Extend(ctx); err != nil {
@@ -153,9 +156,12 @@ func (x extent) copy(w *folderWriter, batches []byte) error {
 		if err != nil {
 			return err
 		}
-		if b.Base() < x.first.Offset {
+		if b.ProducerID() >= 0 { // its marker stays behind, and its producer is unknown there
+			b, err = record.Filter(b, x.Config().Codecs, time.Time{}, func(*record.Record) bool { return true })
+		}
+		if err == nil && b.Base() < x.first.Offset {
 			err = x.copyFromStart(w, b)
-		} else {
+		} else if err == nil {
 			err = w.add(b)
 		}
 		if err != nil {

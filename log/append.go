@@ -160,6 +160,9 @@ func (l *Log) lead(b record.Batch, t Target, contended bool) (first int64, err e
 	if first > math.MaxInt64-offsets {
 		return -1, l.fail(record.ErrInvalid, "no room for %d offsets from %d", offsets, first)
 	}
+	if err := l.derived.Admit(b, first+offsets); err != nil {
+		return -1, err
+	}
 	l.useEpoch()
 	if err := l.prepare(first, first+offsets, len(b)); err != nil {
 		return -1, err
@@ -235,7 +238,7 @@ func (l *Log) gather(b record.Batch, buffer *[]byte) (batches []byte, riders int
 	next := b.Next()
 	room := min(maxGroupBytes, l.settings.Load().segmentBytes-l.writer.tail.Bytes) // only a lone batch may overfill a segment
 	for _, w := range t.waiting {
-		if w.batch == nil || t.epoch.Load() == 0 || !w.target.allows(b.Epoch()) ||
+		if w.batch == nil || l.derived.Inspects(w.batch) || t.epoch.Load() == 0 || !w.target.allows(b.Epoch()) ||
 			w.target.Offset != AnyOffset && w.target.Offset != next {
 			break
 		}

@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/partlog/partlog/internal/storage/logdir"
@@ -51,7 +52,7 @@ func (l *Log) markClean() error {
 			return err
 		}
 	}
-	if err := l.syncDir(); err != nil {
+	if err := cmp.Or(l.saveProducers(logdir.CloseSnapshotName, l.tailOffset()), l.syncDir()); err != nil {
 		return err
 	}
 	s := w.state

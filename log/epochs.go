@@ -57,6 +57,9 @@ func (l *Log) BeginEpoch(epoch int32) error {
 	if last := l.lastEpoch(); epoch <= last {
 		return l.fail(ErrFenced, "epoch %d does not exceed %d", epoch, last)
 	}
+	if l.derived.Producers() != nil && l.Synced() < l.tailOffset() && l.checkRunning() == nil {
+		_ = l.syncActive() // readers wait for its markers to be synced; a failure stops the log
+	}
 	l.beginEpoch(epoch)
 	return nil
 }

@@ -14,6 +14,7 @@ type folder struct {
 	names    logdir.Listing
 	history  logdir.History
 	segments []*segment.Segment
+	derived  derivation
 
 	unclean, stateFault, epochsFault bool
 	continues                        bool // it only adds to the segments that were open already

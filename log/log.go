@@ -27,6 +27,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/partlog/partlog/internal/storage/derived"
 	"github.com/partlog/partlog/internal/storage/logdir"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
@@ -52,6 +53,7 @@ type Log struct {
 	hiddenInside
 	reading  reading
 	unsteady atomic.Bool
+	derived  derived.Seam
 
 	dir                               string
 	fs                                vfs.FS

@@ -74,6 +74,7 @@ func newLog(dir string, c Config) *Log {
 	if l.codecs == nil {
 		l.codecs = new(record.Codecs)
 	}
+	l.derived.Log = seamLog{l}
 	l.settings.Store(c.settings())
 	l.health.Store(new(Health))
 	return l
@@ -108,6 +109,9 @@ func (l *Log) openToWrite(skipLock bool) (err error) {
 	found, err := l.inspect(stored, nil)
 	if err != nil {
 		return err
+	}
+	if err := l.deriveFound(found); err != nil {
+		return errors.Join(err, closeAll(found.segments))
 	}
 	l.install(found)
 	w.dirSynced = stored.Clean
@@ -186,6 +190,8 @@ func (l *Log) install(found *folder) {
 		history = history[1:]
 	}
 
+	w.state.Producers = state.Producers || found.derived.State != nil
+	l.useDerived(found.derived)
 	l.epochs.Store(&epochs{history: history})
 	l.publish(&view{found.segments, state.Start})
 	l.updateHealth(func(h *Health) {

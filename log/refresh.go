@@ -44,7 +44,7 @@ func (l *Log) followActive() bool {
 		now, err := logdir.ReadState(l.fs, l.dir)
 		return now.State, err == nil && now.Found && now.Pending == logdir.Nothing && sameFiles(w.state, now.State, true) &&
 			now.Active == w.state.Active && now.Epochs <= w.state.Epochs && now.Clean == w.state.Clean && now.Gaps == w.state.Gaps &&
-			now.Cleaned == w.state.Cleaned
+			now.Cleaned == w.state.Cleaned && now.Producers == w.state.Producers
 	}
 	state, ok := onlyAppends()
 	if !ok || !l.scanActive() {
@@ -58,7 +58,7 @@ func (l *Log) followActive() bool {
 	if tail.Bytes == w.tail.Bytes {
 		return true
 	}
-	if _, ok := onlyAppends(); !ok || !l.knowsEpochsOf(w.active) {
+	if _, ok := onlyAppends(); !ok || !l.knowsEpochsOf(w.active) || !l.deriveAppended() {
 		return false
 	}
 	l.bytes.Add(tail.Bytes - w.tail.Bytes)
@@ -178,8 +178,13 @@ func (l *Log) look(afresh bool, lastDamage *string) (steady bool, err error) {
 		_ = closeAll(without(found.segments, open)) // a writer may have made the first since the listing
 		return false, fmt.Errorf("%w: the folder holds no segment", fs.ErrNotExist)
 	}
+	underived := l.deriveFound(found)
 	after, err := logdir.ReadState(l.fs, l.dir)
-	steady = err == nil && before.Found == after.Found && sameFiles(before.State, after.State, found.damage != nil)
+	steady = err == nil && before.Found == after.Found && before.Producers == after.Producers &&
+		sameFiles(before.State, after.State, found.damage != nil || underived != nil)
+	if steady && underived != nil {
+		steady, err = false, underived
+	}
 	// A listing can miss a file that is being made, so damage counts when seen twice.
 	if steady && (found.damage == nil || found.damage.Error() == *lastDamage) {
 		l.install(found)

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/partlog/partlog/internal/storage/logdir"
+	"github.com/partlog/partlog/internal/storage/producers"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/segment"
 )
@@ -90,6 +91,9 @@ func (l *Log) repairActive(ctx context.Context) error {
 }
 
 func (l *Log) repairOwnFiles() error {
+	if err := l.repairProducers(); err != nil {
+		return err
+	}
 	faults, err := l.checkOwnFiles()
 	if len(faults) == 0 {
 		return err
@@ -111,7 +115,7 @@ func (l *Log) repairSegment(ctx context.Context, s *segment.Segment, spares []*L
 		return nil, err
 	}
 	defer l.abortRewrite(ErrConflict) // does nothing once the swap is decided
-	p := patcher{ctx: ctx, out: r, spares: spares, history: l.epochs.Load().history}
+	p := patcher{ctx: ctx, out: r, spares: spares, history: l.epochs.Load().history, outcomes: l.derived.View(l.Committed())}
 	from, start, holes := s.Base(), l.view.Load().start, s.Holes()
 	for _, h := range holes {
 		if err := p.keep(s, from, h.From); err != nil {
@@ -136,11 +140,12 @@ func (l *Log) repairSegment(ctx context.Context, s *segment.Segment, spares []*L
 
 // patcher writes a damaged segment's replacement.
 type patcher struct {
-	ctx     context.Context
-	out     *rewrite
-	spares  []*Log
-	history logdir.History
-	lost    []Range
+	ctx      context.Context
+	out      *rewrite
+	spares   []*Log
+	history  logdir.History
+	outcomes producers.View
+	lost     []Range
 }
 
 // keep copies a segment's intact batches.
@@ -175,6 +180,9 @@ func (p *patcher) fill(from, to int64) error {
 		}
 		if reached == from {
 			p.lost, reached = addRange(p.lost, Range{from, retry}), retry
+			if err := p.restoreAborts(Range{from, retry}); err != nil {
+				return err
+			}
 		}
 		if err := cmp.Or(p.ctx.Err(), p.out.flush()); err != nil {
 			return err

@@ -54,9 +54,13 @@ func (l *Log) cut(i int, prefix *segment.Segment) error {
 	}
 	l.abortRewrite(ErrConflict)
 	old, tail := l.view.Load(), prefix.Mark()
-	end := max(tail.Next, old.start)
+	end, cut := max(tail.Next, old.start), &view{append(slices.Clone(old.segments[:i]), prefix), old.start}
+	derived, err := l.deriveCut(cut)
+	if err != nil {
+		return err
+	}
 	// The commit point: from here on, Open finishes the truncation.
-	err := l.updateState(func(s *logdir.State) {
+	err = l.updateState(func(s *logdir.State) {
 		setRecoveryPoint(s, prefix.Base(), tail)
 		s.Committed, s.Cleaned = min(s.Committed, end), min(s.Cleaned, end)
 		s.Pending, s.Rewrites = logdir.Cut, s.Rewrites+1
@@ -66,7 +70,8 @@ func (l *Log) cut(i int, prefix *segment.Segment) error {
 		return err
 	}
 	l.activate(prefix)
-	l.publish(&view{append(slices.Clone(old.segments[:i]), prefix), old.start})
+	l.useDerived(derived)
+	l.publish(cut)
 	l.setHistory(l.epochs.Load().history.Before(end))
 	l.leaveEpoch()
 	return nil
@@ -171,6 +176,7 @@ func (l *Log) restart(base, start int64, history logdir.History) error {
 	old := l.view.Load()
 	l.stopTimer()
 	l.activate(empty)
+	l.useDerived(derivation{})
 	l.publish(&view{[]*segment.Segment{empty}, start})
 	l.setHistory(history)
 	l.leaveEpoch()

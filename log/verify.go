@@ -131,7 +131,10 @@ func (l *Log) noteHoles(found []Damage) {
 
 // checkOwnFiles checks the files that belong to no segment.
 func (l *Log) checkOwnFiles() ([]Damage, error) {
-	var found []Damage
+	found, err := l.checkSnapshots()
+	if err != nil {
+		return nil, err
+	}
 	w := &l.writer
 	stored, err := logdir.ReadState(l.fs, l.dir)
 	if err != nil {

@@ -25,6 +25,7 @@ type writer struct {
 	dirSynced bool
 
 	cutPutOff bool // the pending cut or reset met a file in use
+	derived   derivation
 
 	ahead wake.Lock // held by the goroutine of a sync in the background
 
@@ -137,12 +138,21 @@ func (l *Log) write(batches []byte, firstAppend, lastAppend int64) (gone bool, e
 	if l.preallocate {
 		reserveTo = settings.segmentBytes
 	}
+	signed := l.replicated && hasProducer(batches)
+	if signed {
+		if err := l.trackProducers(); err != nil {
+			return true, err
+		}
+	}
 	tail, err := w.active.Append(batches, firstAppend, lastAppend, reserveTo)
 	if err != nil {
 		if failed := l.rollBack(); failed != nil {
 			return false, errors.Join(err, failed)
 		}
 		return true, fmt.Errorf("log %s: %w", l.dir, err)
+	}
+	if signed {
+		w.derived.apply(batches, lastAppend, seamLog{l}.Safe())
 	}
 	w.stateDue = w.stateDue || w.tail.Bytes == 0 // the segment's age counts from here
 	w.tail = tail
@@ -219,6 +229,9 @@ func (l *Log) roll(next int64) error {
 	}
 	// If Trim fails because of an earlier sync, as when the file was put aside, this one stops the log.
 	if err := errors.Join(w.active.Trim(), l.syncActive()); err != nil {
+		return err
+	}
+	if err := l.saveProducers(logdir.RollSnapshotName, l.tailOffset()); err != nil {
 		return err
 	}
 	// A crash from here on leaves a whole segment, with or without a seal and a successor.

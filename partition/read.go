@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/partlog/partlog/internal/cluster/leader"
+	"github.com/partlog/partlog/internal/storage/producers"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
 )
@@ -18,25 +19,33 @@ type Fetched struct {
 }
 
 // Fetch reads about maxBytes of committed batches from a position, up to the offset to. It never waits: at the high
-// watermark, or with no leader, Next is the position's own offset. A position that is lost gives a *GapError.
+// watermark, before an open transaction, or with no leader, Next is the position's own offset. Markers and aborted
+// batches are left out. A position that is lost gives a *GapError.
 func (p *Partition) Fetch(from record.Position, to int64, maxBytes int) (Fetched, error) {
+	got, err := p.fetchStored(from, to, maxBytes, true)
+	return Fetched{got.Strip(got.Batches), got.Next, got.Epoch}, err
+}
+
+func (p *Partition) fetchStored(from record.Position, to int64, maxBytes int, committedOnly bool) (leader.Stored, error) {
 	for {
 		l, err := p.leaders.Current(true)
 		if l.Replica == nil {
 			if leader.Offline(err) {
 				err = nil
 			}
-			return Fetched{Next: from.Offset}, err
+			return leader.Stored{Next: from.Offset}, err
 		}
-		if got, err := p.fetch(l, from, to, maxBytes); p.leaders.StillLeads(l) {
+		if got, err := p.fetch(l, from, to, maxBytes, committedOnly); p.leaders.StillLeads(l) {
 			return got, err
 		}
 	}
 }
 
-func (p *Partition) fetch(l leader.Leader, from record.Position, to int64, maxBytes int) (Fetched, error) {
-	none := Fetched{Next: from.Offset}
-	to = min(to, l.HighWatermark)
+func (p *Partition) fetch(l leader.Leader, from record.Position, to int64, maxBytes int, committedOnly bool) (leader.Stored, error) {
+	none := leader.Stored{Next: from.Offset, First: l.First, HighWatermark: l.HighWatermark, View: l.Outcomes()}
+	if to = min(to, l.HighWatermark); committedOnly {
+		to = min(to, none.Stable)
+	}
 	if err := p.check(l, from); err != nil || from.Offset >= to {
 		return none, err
 	}
@@ -49,32 +58,31 @@ func (p *Partition) fetch(l leader.Leader, from record.Position, to int64, maxBy
 	}
 	next := p.leaders.Position(l, min(chunk.Next, to))
 	p.countOut(chunk.Batches, next.Offset-from.Offset)
-	return Fetched{chunk.Batches, next.Offset, next.Epoch}, nil
+	got := none
+	got.Batches, got.Next, got.Epoch = chunk.Batches, next.Offset, next.Epoch
+	return got, nil
 }
 
 func (p *Partition) countOut(batches []byte, offsets int64) {
 	p.bytesOut.Add(int64(len(batches)))
 	var records int64
 	for b, rest, err := record.Cut(batches); err == nil; b, rest, err = record.Cut(rest) {
-		if records += int64(b.Count()); len(rest) == 0 {
+		if !b.IsControl() {
+			records += int64(b.Count())
+		}
+		if len(rest) == 0 {
 			break
 		}
 	}
 	p.recordsOut.Add(min(records, offsets))
 }
 
-// Get returns one committed record. An offset that compaction has removed is [log.ErrNotFound].
+// Get returns one committed record, and waits if its transaction is open. An offset that compaction has removed, a
+// marker's and an aborted record's are [log.ErrNotFound].
 func (p *Partition) Get(ctx context.Context, offset int64) (r record.Record, err error) {
-	var got Fetched
-	err = p.leaders.Do(ctx, func(l leader.Leader) (err error) {
-		if offset == l.HighWatermark {
-			return p.outOfRange(l, offset)
-		}
-		got, err = p.fetch(l, record.Position{Offset: offset}, offset+1, 1)
-		return err
-	})
+	batch, err := p.decidedBatch(ctx, offset)
 	if err == nil {
-		err = p.find(got.Batches, offset, &r)
+		err = p.find(batch, offset, &r)
 	}
 	if err != nil {
 		r = record.Record{}
@@ -82,6 +90,27 @@ func (p *Partition) Get(ctx context.Context, offset int64) (r record.Record, err
 	}
 	r.Topic, r.TopicID, r.Partition = p.cfg.Topic, p.cfg.TopicID, p.cfg.Number
 	return r, err
+}
+
+// decidedBatch returns the committed batch that holds an offset, or nothing.
+func (p *Partition) decidedBatch(ctx context.Context, offset int64) (record.Batch, error) {
+	for {
+		var got leader.Stored
+		err := p.leaders.Do(ctx, func(l leader.Leader) (err error) {
+			if offset == l.HighWatermark {
+				return p.outOfRange(l, offset)
+			}
+			got, err = p.fetch(l, record.Position{Offset: offset}, offset+1, 1, false)
+			return err
+		})
+		batch := record.Batch(got.Batches)
+		if err != nil || len(batch) == 0 || got.Of(batch) != producers.Undecided {
+			return got.Strip(batch), err
+		}
+		if err := p.leaders.AwaitOutcome(ctx, batch.ProducerID(), batch.Base()); err != nil {
+			return nil, err
+		}
+	}
 }
 
 func (p *Partition) find(batch record.Batch, offset int64, r *record.Record) error {

@@ -14,6 +14,7 @@ package retention
 import (
 	"time"
 
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/segment"
 )
@@ -35,13 +36,13 @@ type Policy struct {
 type Facts struct {
 	Segments  []segment.Info // oldest first
 	First     int64          // the log's start
-	Committed int64          // its high watermark
+	Committed int64          // its high watermark, or the first offset of an open transaction
 }
 
 // FactsOf takes a running log's facts.
 func FactsOf(l *log.Log) Facts {
 	first, _ := l.Offsets()
-	return Facts{First: first, Committed: l.Committed(), Segments: l.Segments()}
+	return Facts{First: first, Committed: hidden.Of(l).Seam().Stable(l.Committed()), Segments: l.Segments()}
 }
 
 // Decision is what to do now. It holds until Again, or until the log is written

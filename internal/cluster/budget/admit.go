@@ -139,6 +139,18 @@ func (b *Budget) Afford(topic string, added map[int]int) error {
 	return nil
 }
 
+// AffordInternal is asked before the topic for transactions is made. Until then no room is kept for it.
+func (b *Budget) AffordInternal() error {
+	var t tally
+	replicas := b.snapshot().internalReplicas()
+	t.addUnopened(replicas, 0)
+	t.addInternal(Partition{}, replicas, 0, b.limit)
+	if left, _ := b.claim(0, noOverdraft); t.owed > left {
+		return fmt.Errorf("%w: it takes %d bytes, and MaxDiskBytes of %d leaves %d", vfs.ErrDiskFull, t.owed, b.limit, max(left, 0))
+	}
+	return nil
+}
+
 // AdmitReplica is asked before a new replica's folder is made, since two changes that race can each be afforded alone.
 // The replica and all that it will copy have been counted since it was assigned.
 func (b *Budget) AdmitReplica() error {

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/segment"
 )
@@ -79,23 +80,18 @@ type tally struct {
 func (s Snapshot) Room(limit, used int64) Room {
 	brokers := int64(s.Brokers)
 	t := tally{owed: metadataSpare + blockBytes + brokers*(blockBytes+s.HeadroomBytes), files: 3 + brokers}
-	var live, stored int64 // of the groups' commits
-	internalReplicas, hasInternal := min(brokers, 3), false
+	var commits Partition
 	for _, p := range s.Partitions {
-		if t.addPartition(p); !p.Internal {
-			continue
-		}
-		hasInternal = true
-		for _, r := range p.Replicas {
-			live, stored = max(live, r.CleanBytes()), stored+Replica{Segments: r.Segments, CleanedTo: math.MaxInt64}.CleanBytes()
+		if t.addPartition(p); p.Internal && p.Key.Topic == registry.TransactionsTopic {
+			t.addInternal(p, s.internalReplicas(), 0, limit)
+		} else if p.Internal {
+			commits = p
 		}
 	}
-	if !hasInternal {
-		t.addUnopened(internalReplicas, 0)
+	if !commits.Internal {
+		t.addUnopened(s.internalReplicas(), 0)
 	}
-	// Each replica of the commits holds the live ones, their rewritten copy, and those that wait for the cleaner.
-	live = max(live, int64(len(s.Partitions))*commitsPerPartition)
-	t.owed += max(0, internalReplicas*2*(live+dirtyBytes(limit))-stored)
+	t.addInternal(commits, s.internalReplicas(), int64(len(s.Partitions))*commitsPerPartition, limit)
 	rounding := min(t.files*blockBytes, limit/4) // more would leave a tiny budget no room at all
 	forDraining := s.forDraining(limit)
 	if limit < smallLimit {
@@ -114,6 +110,18 @@ func (s Snapshot) roomWhenEmpty(limit int64) Room {
 		p.Leader, p.Replicas = emptied, slices.Repeat([]Replica{{Segments: emptied}}, p.Assigned)
 	}
 	return s.Room(limit, 0)
+}
+
+func (s Snapshot) internalReplicas() int64 { return int64(min(s.Brokers, 3)) }
+
+// addInternal keeps room for an internal topic, whose writes are never refused. Each replica holds the live records,
+// their rewritten copy, and those that wait for the cleaner.
+func (t *tally) addInternal(p Partition, replicas, live, limit int64) {
+	var stored int64
+	for _, r := range p.Replicas {
+		live, stored = max(live, r.CleanBytes()), stored+Replica{Segments: r.Segments, CleanedTo: math.MaxInt64}.CleanBytes()
+	}
+	t.owed += max(0, replicas*2*(live+dirtyBytes(limit))-stored)
 }
 
 func (t *tally) addUnopened(replicas, bytes int64) {

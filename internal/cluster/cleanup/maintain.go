@@ -102,9 +102,9 @@ func (s *Scheduler) request(p *broker.Partition, everything, insist bool) (reque
 	for _, r := range p.Replicas() {
 		req := &request{deadline: time.Now().Add(patience), insist: insist, done: make(chan struct{})}
 		if everything && leader != nil && slices.Contains(inSync, r.Broker.ID) {
-			req.through = leader.Log().Committed()
+			req.through = stable(leader.Log())
 		} else if everything {
-			req.through = r.Log().Committed()
+			req.through = stable(r.Log())
 		}
 		s.mu.Lock()
 		if t := s.tasks[r]; t.wakeLocked() {

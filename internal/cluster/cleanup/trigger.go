@@ -3,6 +3,7 @@ package cleanup
 import (
 	"math"
 
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/retention"
 )
@@ -46,7 +47,10 @@ func (t *task) checkTrigger() {
 	l := t.Log()
 	bytes := l.Bytes()
 	_, end := l.Offsets()
-	if (bytes < g.bytes || bytes >= g.atBytes || end >= g.atEnd || l.Committed() >= g.atCommit) && t.trigger.CompareAndSwap(g, nil) {
+	if (bytes < g.bytes || bytes >= g.atBytes || end >= g.atEnd || stable(l) >= g.atCommit) && t.trigger.CompareAndSwap(g, nil) {
 		t.scheduler.wake(t.Replica)
 	}
 }
+
+// stable is as far as clean-up may go: the high watermark, or the first offset of an open transaction.
+func stable(l *log.Log) int64 { return hidden.Of(l).Seam().Stable(l.Committed()) }

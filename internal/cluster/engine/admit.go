@@ -12,8 +12,8 @@ import (
 	"github.com/partlog/partlog/vfs"
 )
 
-// admit reserves a batch's room in the budget, and returns how much that is.
-func (p *Partition) admit(ctx context.Context, b record.Batch, drains bool) (cost int64, err error) {
+// Admit reserves room in the budget for a batch and some extra bytes, and returns the cost to settle once they are written.
+func (p *Partition) Admit(ctx context.Context, b record.Batch, extra int, drains bool) (cost int64, err error) {
 	e, t := p.Topic.engine, p.Topic.State()
 	if t.Internal {
 		p.awaitCleaner(ctx)
@@ -21,7 +21,7 @@ func (p *Partition) admit(ctx context.Context, b record.Batch, drains bool) (cos
 	if t.Internal || e.Budget == nil {
 		return 0, nil
 	}
-	cost = budget.Cost(len(b), len(p.Replicas.State().Replicas), p.Replicas.SegmentBytes())
+	cost = budget.Cost(len(b)+extra, len(p.Replicas.State().Replicas), p.Replicas.SegmentBytes())
 	write := budget.Write{
 		Cost: cost, Drains: drains,
 		MakeRoom:    func() { e.Cleanup.MakeRoom(ctx, e.Brokers.Partitions("")) },

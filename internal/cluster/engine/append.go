@@ -16,6 +16,9 @@ type Append struct {
 	// Drains, set before Start, marks a batch without which a group cannot get past a stored record. It may use the room
 	// that the budget keeps for that. The group calls Budget.ExpectDraining when it starts.
 	Drains bool
+	// Admitted, set before Start, marks a part of a transaction. Its caller deals with the budget and with lost
+	// acknowledgements, for all the parts at once.
+	Admitted bool
 
 	partition *Partition
 	cost      int64 // that the budget has admitted
@@ -36,7 +39,10 @@ func (p *Partition) Append(ctx context.Context, b record.Batch, to partition.Tar
 func (a *Append) Start(ctx context.Context, p *Partition, b record.Batch, to partition.Target) {
 	a.partition = p
 	p.Topic.engine.appends.Pass(ctx)
-	if a.cost, a.refusal = p.admit(ctx, b, a.Drains); a.refusal == nil {
+	if !a.Admitted {
+		a.cost, a.refusal = p.Admit(ctx, b, 0, a.Drains)
+	}
+	if a.refusal == nil {
 		a.write.Start(ctx, p.leaders, b, leader.Target(to))
 	}
 }
@@ -56,7 +62,7 @@ func (a *Append) Await(ctx context.Context) (record.Location, error) {
 	if a.cost > 0 {
 		p.Topic.engine.Budget.Settle(a.cost)
 	}
-	if err == nil && p.Replicas.LosesAck() {
+	if err == nil && !a.Admitted && p.Replicas.LosesAck() {
 		return p.Key.Unwritten(), fmt.Errorf("%s: %w: the acknowledgement was lost", p, log.ErrUnknownOutcome)
 	}
 	return at, err

@@ -50,9 +50,14 @@ type Engine struct {
 	Codecs  record.Codecs
 	// Deletions holds back DeleteBefore.
 	Deletions wake.Gate
+	// Coordinator is the transactions', which lies above this package. txn.Of gives it its type.
+	Coordinator interface {
+		Settle(context.Context, *Partition) error
+	}
 
 	keys     *lookup.Pool
 	watchers wake.Watchers
+	roles    wake.Callbacks[func(*broker.Replica)]
 	appends  wake.Gate     // closed while an Instant is taken
 	poller   leader.Poller // for a read-only cluster
 
@@ -78,7 +83,7 @@ func Open(ctx context.Context, c Config) (*Engine, error) {
 	e.Cleanup = cleanup.New(brokers, e.Budget, &e.Codecs, c.Logger)
 	e.Brokers = broker.NewSet(broker.Config{
 		Dir: c.Dir, FS: c.FS, Headroom: c.Headroom, Budget: e.Budget, Registry: c.Registry, Replicator: c.Replicator,
-		Codecs: &e.Codecs, Logger: c.Logger, OnServe: e.Cleanup.Served, OnClose: e.Cleanup.Closing, OnApply: e.Cleanup.Apply,
+		Codecs: &e.Codecs, Logger: c.Logger, OnServe: e.served, OnClose: e.Cleanup.Closing, OnApply: e.Cleanup.Apply,
 	})
 	e.topics.Store(&map[string]*Topic{})
 	e.apply()

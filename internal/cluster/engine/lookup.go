@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/partlog/partlog/log"
@@ -13,7 +14,7 @@ import (
 
 // Lookup returns a key's newest committed value.
 func (t *Topic) Lookup(ctx context.Context, key []byte) (record.Record, error) {
-	r, found, err := t.newest(ctx, key)
+	r, found, err := t.Newest(ctx, key, true)
 	if err == nil && found && r.Value != nil {
 		return r, nil
 	}
@@ -23,7 +24,9 @@ func (t *Topic) Lookup(ctx context.Context, key []byte) (record.Record, error) {
 	return record.Record{Location: record.Location{Topic: t.Name, TopicID: t.ID, Offset: -1}}, err
 }
 
-func (t *Topic) newest(ctx context.Context, key []byte) (newest record.Record, found bool, err error) {
+// Newest returns the record that Lookup goes by, which may be a tombstone. If a later write to the key is undecided, it
+// waits for that, or else gives [lookup.ErrUndecided].
+func (t *Topic) Newest(ctx context.Context, key []byte, wait bool) (newest record.Record, found bool, err error) {
 	if err := cmp.Or(t.Err(), t.engine.Registry.Refresh()); err != nil {
 		return newest, false, err
 	}
@@ -33,10 +36,10 @@ func (t *Topic) newest(ctx context.Context, key []byte) (newest record.Record, f
 	state, home := t.State(), -1
 	if state.routesByKey() {
 		if home, err = state.route(key, 0); err == nil {
-			newest, found, err = state.Partitions[home].keys.Find(ctx, key)
+			newest, found, err = state.Partitions[home].keys.Find(ctx, key, wait)
 		}
 		if found && err == nil {
-			newest, err = state.latestWhileAway(ctx, key, newest)
+			newest, err = state.latestWhileAway(ctx, key, newest, wait)
 		}
 		if found || err != nil {
 			return newest, found, err
@@ -47,7 +50,7 @@ func (t *Topic) newest(ctx context.Context, key []byte) (newest record.Record, f
 		if n == home {
 			continue
 		}
-		r, ok, err := s.keys.Find(ctx, key)
+		r, ok, err := s.keys.Find(ctx, key, wait)
 		if err != nil {
 			return newest, false, err
 		}
@@ -61,20 +64,38 @@ func (t *Topic) newest(ctx context.Context, key []byte) (newest record.Record, f
 
 // latestWhileAway is for a key that adding partitions has moved away from its own and back: what it finds at home may
 // then be older than what was written meanwhile.
-func (s *TopicState) latestWhileAway(ctx context.Context, key []byte, newest record.Record) (record.Record, error) {
+func (s *TopicState) latestWhileAway(ctx context.Context, key []byte, newest record.Record, wait bool) (record.Record, error) {
 	home, wasHome := newest.Partition, false
 	for _, count := range s.GrownFrom {
 		n := s.Partitioner.Route(partition.Route{Key: key, Partitions: count})
 		if wasHome = wasHome || n == home; !wasHome || n == home || n < 0 {
 			continue
 		}
-		if r, found, err := s.Partitions[n].keys.Find(ctx, key); err != nil {
+		if r, found, err := s.Partitions[n].keys.Find(ctx, key, wait); err != nil {
 			return newest, err
 		} else if found && (r.Time.After(newest.Time) || r.Time.Equal(newest.Time) && newest.Partition != home) {
 			newest = r
 		}
 	}
 	return newest, nil
+}
+
+// HomesOf returns the key's own partition, and then those that it had before the topic grew.
+func (s *TopicState) HomesOf(key []byte) ([]*Partition, error) {
+	if !s.routesByKey() {
+		return nil, fmt.Errorf("topic %q: %w: its partitioner %q is not a built-in one that routes by key", s.Name, record.ErrInvalid, s.Settings.Partitioner)
+	}
+	home, err := s.route(key, 0)
+	if err != nil {
+		return nil, err
+	}
+	homes := s.Partitions[home : home+1 : home+1]
+	for _, count := range s.GrownFrom {
+		if n := s.Partitioner.Route(partition.Route{Key: key, Partitions: count}); n >= 0 && !slices.Contains(homes, s.Partitions[n]) {
+			homes = append(homes, s.Partitions[n])
+		}
+	}
+	return homes, nil
 }
 
 // routesByKey reports whether the partitioner is known to send a key to the same partition every time.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/partlog/partlog/internal/storage/producers"
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/record"
 )
@@ -28,6 +29,9 @@ type Cursor struct {
 	mayPrefetch bool        // set by an owner that will call stopPrefetcher
 	prefetcher  *prefetcher // nil unless one has been started
 	aheadBytes  int         // how far ahead a prefetcher may read
+
+	outcomes *producers.View // of what was fetched; nil unless it includes open transactions
+	open     int64
 
 	fetched   partition.Fetched
 	decoder   record.Decoder
@@ -65,7 +69,7 @@ func (c *Cursor) Buffered() bool { return c.decoding || len(c.fetched.Batches) >
 func (c *Cursor) Count() int { return int(min(int64(c.count), c.batchNext-c.at.Offset)) }
 
 // Fill makes the next batch current, unless the current one has more. It reports false when there is nothing for
-// now: at the high watermark, or with no leader. A batch may turn out to have no records for Next.
+// now: at the last stable offset, or with no leader. A batch may turn out to have no records for Next.
 func (c *Cursor) Fill() (bool, error) {
 	if c.decoding || c.err != nil {
 		return c.err == nil, c.err
@@ -91,6 +95,9 @@ func (c *Cursor) Fill() (bool, error) {
 	if len(rest) == 0 {
 		rest = nil // an idle cursor pins no buffer
 	}
+	if c.outcomes != nil {
+		c.noteOpen(batch)
+	}
 	c.fetched.Batches, c.decoding = rest, true
 	c.count, c.batchNext, c.epoch = batch.Count(), min(batch.Next(), c.fetched.Next), batch.Epoch()
 	return true, nil
@@ -104,6 +111,9 @@ func (c *Cursor) Next(r *record.Record) bool {
 	for c.decoder.Next(r) && r.Offset < c.batchNext {
 		if c.pass(r) {
 			c.label(r)
+			if c.at.Offset == c.batchNext && c.fetched.Batches == nil { // so that a commit passes the markers after it
+				c.skipTo(c.fetched.Next, c.fetched.Epoch)
+			}
 			return true
 		}
 	}

@@ -28,6 +28,9 @@ type prefetched struct {
 
 // fetch makes the cursor's next read, or takes it from the prefetcher.
 func (c *Cursor) fetch() (partition.Fetched, error) {
+	if c.outcomes != nil {
+		return c.fetchOpen()
+	}
 	var got prefetched
 	if c.prefetcher != nil {
 		got = <-c.prefetcher.results

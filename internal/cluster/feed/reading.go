@@ -86,11 +86,9 @@ func (c *Cursor) ReadTo(ctx context.Context, end *End, take func() (bool, error)
 			}
 			continue
 		}
-		_, next, err := c.partition.Bounds(ctx) // it waits for a leader, which may have less after an unclean election
-		if err != nil {
+		if end.Offset, err = c.Await(ctx, end.Offset); err != nil {
 			return err
 		}
-		end.Offset = min(end.Offset, next.Offset)
 	}
 }
 

@@ -25,6 +25,9 @@ type Target struct {
 // A write tells its caller its (epoch, offset), and that pair never names another batch. After a failover, Await looks
 // for each pair in the new leader's epoch history, and writes the batch again only if none is there.
 type Append struct {
+	// Before, if it is set before Start, is asked before each write to the leader of an epoch, and may refuse it.
+	Before func(ctx context.Context, epoch int32) error
+
 	tracker *Tracker
 	batch   record.Batch
 	target  Target
@@ -46,7 +49,7 @@ type attempt struct {
 // Start writes a batch to the partition's leader, if it has one now. The batch's header is stamped in place, and its
 // memory is in use until Await returns.
 func (a *Append) Start(ctx context.Context, t *Tracker, b record.Batch, target Target) {
-	*a = Append{tracker: t, batch: b, target: target, live: attempt{first: -1}}
+	*a = Append{Before: a.Before, tracker: t, batch: b, target: target, live: attempt{first: -1}}
 	if len(b) < record.HeaderSize || target.Offset < 0 {
 		a.end(fmt.Errorf("%s: %w: a batch of %d bytes at offset %d", t.Key, record.ErrInvalid, len(b), target.Offset))
 	} else if l, _ := t.Current(false); l.Replica != nil && ctx.Err() == nil { // Await meets the error again
@@ -67,7 +70,7 @@ func (a *Append) AwaitLeader(ctx context.Context) bool {
 		// The caller may take the record that is in the way for its own earlier write, so that must be committed.
 		a.err = cmp.Or(l.AwaitCommit(ctx, l.Epoch, min(a.target.Offset+1, l.Replica.Status().End)), a.err)
 	}
-	if a.err == nil {
+	if a.err == nil && !a.batch.IsControl() {
 		a.tracker.RecordsIn.Add(int64(a.batch.Count()))
 		a.tracker.BytesIn.Add(int64(len(a.batch)))
 	}
@@ -115,7 +118,7 @@ func (a *Append) write(ctx context.Context, l Leader) {
 			to.Offset = a.target.Offset
 		}
 		a.live.epoch = l.Epoch
-		a.live.first, a.err = l.Append(ctx, a.batch, to)
+		a.live.first, a.err = a.appendTo(ctx, l, to)
 	}
 }
 

@@ -25,6 +25,9 @@ type Tracker struct {
 	Key     topicpart.Key
 	Find    func() (*replica.Replica, error) // partition.Config's Leader
 	Refresh func()                           // partition.Config's Poll
+	// FetchStored is partition.Partition's Fetch, but leaves the batches as they are. Unless committedOnly is set, it
+	// reads past the last stable offset.
+	FetchStored func(from record.Position, to int64, maxBytes int, committedOnly bool) (Stored, error)
 
 	RecordsIn, BytesIn atomic.Int64 // committed
 

@@ -29,6 +29,7 @@ type Index struct {
 	offsets map[uint64]int64
 	low     int64
 	high    record.Position
+	open    map[uint64][]openWrite // by hash: the records below high that are not in offsets yet
 }
 
 // A probe is what an index knows of a key at one moment.
@@ -36,12 +37,14 @@ type probe struct {
 	offset     int64 // -1: it is not from low to high
 	first, low int64
 	high       record.Position
+	open       []openWrite // those after offset
 }
 
-// Find returns the key's newest committed record, which may be a tombstone.
-func (x *Index) Find(ctx context.Context, key []byte) (r record.Record, found bool, err error) {
+// Find returns the key's newest committed record, which may be a tombstone. If a later write to the key is undecided,
+// it waits for that, or else gives ErrUndecided.
+func (x *Index) Find(ctx context.Context, key []byte, wait bool) (r record.Record, found bool, err error) {
 	hash := x.pool.hash(key)
-	p, err := x.probe(ctx, hash)
+	p, err := x.probeDecided(ctx, hash, wait)
 	for err == nil {
 		scanTo := p.low
 		if p.offset >= 0 {
@@ -58,13 +61,13 @@ func (x *Index) Find(ctx context.Context, key []byte) (r record.Record, found bo
 		} else if p.low <= p.first {
 			return record.Record{}, false, nil
 		}
-		r, found, err = x.scanBack(ctx, key, p.first, scanTo)
+		r, found, err = x.scanBack(ctx, key, p.first, scanTo, wait)
 		if err != nil && !lost(err) {
 			break
 		}
 		// The cleaner may have taken the record for the sake of a newer one, which a second probe then shows.
 		before, intact := p, err == nil
-		if p, err = x.probe(ctx, hash); err == nil && intact && p.offset == before.offset && p.low <= before.high.Offset {
+		if p, err = x.probeDecided(ctx, hash, wait); err == nil && intact && p.offset == before.offset && p.low <= before.high.Offset {
 			if err = x.partition.Check(ctx, before.high); err == nil && (!found || r.Offset >= p.first) {
 				return r, found, nil
 			} else if lost(err) {
@@ -91,6 +94,11 @@ func (x *Index) probe(ctx context.Context, hash uint64) (probe, error) {
 	if offset, ok := x.offsets[hash]; ok && offset >= max(first, x.low) {
 		p.offset = offset
 	}
+	for _, w := range x.open[hash] {
+		if w.offset > p.offset {
+			p.open = append(p.open, w)
+		}
+	}
 	return p, err
 }
 
@@ -103,7 +111,7 @@ func (x *Index) update(ctx context.Context) (int64, error) {
 			return 0, err
 		}
 		if x.offsets == nil {
-			x.offsets, x.low, x.high = map[uint64]int64{}, next.Offset, next
+			x.offsets, x.open, x.low, x.high = map[uint64]int64{}, map[uint64][]openWrite{}, next.Offset, next
 			x.pool.add(x)
 		}
 		// What was read may lack a key that the cleaner took for the sake of a record past high. It only goes by
@@ -115,7 +123,9 @@ func (x *Index) update(ctx context.Context) (int64, error) {
 		case x.low > first.Offset && x.pool.roomToExtend(x):
 			err = x.extend(ctx, first.Offset)
 		default:
-			return first.Offset, nil
+			if err = x.settleOpen(ctx); err == nil {
+				return first.Offset, nil
+			}
 		}
 		// A start that passes what is being read only ends the reading.
 		if gap, ok := errors.AsType[*partition.GapError](err); ok && (behind || errors.Is(gap, partition.ErrDiverged)) {
@@ -140,8 +150,8 @@ func (x *Index) advance(ctx context.Context, next record.Position) error {
 		return &partition.GapError{Err: partition.ErrDiverged}
 	}
 	var err error
-	x.high, err = x.read(ctx, x.high, next.Offset, func(r *record.Record) bool {
-		if x.put(r) && x.pool.overfull() {
+	x.high, err = x.read(ctx, x.high, next.Offset, func(r *record.Record, open int64) bool {
+		if x.put(r, open) && x.pool.overfull() {
 			x.pool.shrink(x)
 		}
 		return true
@@ -153,9 +163,9 @@ func (x *Index) advance(ctx context.Context, next record.Position) error {
 func (x *Index) extend(ctx context.Context, first int64) error {
 	for w := newWindow(x.low); w.step(first); {
 		fits := true
-		_, err := x.read(ctx, record.Position{Offset: w.from}, w.to, func(r *record.Record) bool {
+		_, err := x.read(ctx, record.Position{Offset: w.from}, w.to, func(r *record.Record, open int64) bool {
 			w.records++
-			fits = !x.put(r) || x.pool.roomToExtend(x)
+			fits = !x.put(r, open) || x.pool.roomToExtend(x)
 			return fits
 		})
 		if err == nil {
@@ -170,14 +180,22 @@ func (x *Index) extend(ctx context.Context, first int64) error {
 }
 
 // put reports whether the key is new.
-func (x *Index) put(r *record.Record) bool {
+func (x *Index) put(r *record.Record, open int64) bool {
 	if r.Key == nil {
 		return false
 	}
 	hash := x.pool.hash(r.Key)
+	if open >= 0 {
+		x.open[hash] = append(x.open[hash], openWrite{open, r.Offset})
+		return false
+	}
+	return x.putHash(hash, r.Offset)
+}
+
+func (x *Index) putHash(hash uint64, offset int64) bool {
 	old, known := x.offsets[hash]
-	if !known || r.Offset > old {
-		x.offsets[hash] = r.Offset
+	if !known || offset > old {
+		x.offsets[hash] = offset
 	}
 	if !known {
 		x.pool.keys.Add(1)

@@ -60,7 +60,7 @@ func (p *Pool) add(x *Index) {
 // drop needs the index's lock.
 func (p *Pool) drop(x *Index) {
 	p.keys.Add(-int64(len(x.offsets)))
-	x.offsets = nil
+	x.offsets, x.open = nil, nil
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.indexes, x)

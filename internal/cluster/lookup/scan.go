@@ -33,22 +33,31 @@ func (w *window) step(first int64) bool {
 }
 
 // scanBack finds the key's last record from first to end.
-func (x *Index) scanBack(ctx context.Context, key []byte, first, end int64) (last record.Record, found bool, err error) {
+func (x *Index) scanBack(ctx context.Context, key []byte, first, end int64, wait bool) (last record.Record, found bool, err error) {
+	var undecided int64
 	for w := newWindow(end); !found && err == nil && w.step(first); {
-		_, err = x.read(ctx, record.Position{Offset: w.from}, w.to, func(r *record.Record) bool {
+		_, err = x.read(ctx, record.Position{Offset: w.from}, w.to, func(r *record.Record, open int64) bool {
 			if w.records++; r.Key != nil && bytes.Equal(r.Key, key) {
-				last, found = *r, true
+				last, found, undecided = *r, true, open
 			}
 			return true
 		})
+		if found && err == nil && undecided >= 0 {
+			if !wait {
+				return record.Record{}, false, ErrUndecided
+			}
+			err = x.leaders().AwaitOutcome(ctx, undecided, last.Offset)
+			w, found = newWindow(end), false
+		}
 	}
 	return last, found, err
 }
 
 // read visits the records from a position to the offset end, until visit returns false. It returns where it stopped.
-func (x *Index) read(ctx context.Context, from record.Position, end int64, visit func(*record.Record) bool) (record.Position, error) {
+func (x *Index) read(ctx context.Context, from record.Position, end int64, visit func(r *record.Record, open int64) bool) (record.Position, error) {
 	cursor := feed.NewCursor(x.partition, from)
 	cursor.StopAt(end)
+	cursor.IncludeOpen()
 	var r record.Record
 	for cursor.Position().Offset < end {
 		ok, err := cursor.Fill()
@@ -62,7 +71,7 @@ func (x *Index) read(ctx context.Context, from record.Position, end int64, visit
 			return cursor.Position(), err
 		}
 		for cursor.Next(&r) {
-			if !visit(&r) {
+			if !visit(&r, cursor.Open()) {
 				return cursor.Position(), nil
 			}
 		}

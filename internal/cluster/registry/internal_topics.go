@@ -15,13 +15,18 @@ import (
 // OffsetsTopic is the internal topic that holds the groups' commits.
 const OffsetsTopic = "__partlog_offsets"
 
+// TransactionsTopic is the internal topic that holds the transactions' decisions.
+const TransactionsTopic = "__partlog_transactions"
+
 // InternalTopics are the names of the cluster's own topics. Each has one compacted partition, and is made on first
 // use. Users cannot see them, and neither the budget nor a full disk refuses a write to them.
-var InternalTopics = []string{OffsetsTopic}
+var InternalTopics = []string{OffsetsTopic, TransactionsTopic}
 
 const (
 	internalReplicas     = 3
 	internalSegmentBytes = 256 << 10 // small, so that the cleaner leaves little for Open to read
+	// Larger, since it gets a batch for each transaction, and Open reads it only after a crash.
+	transactionsSegmentBytes = 4 << 20
 )
 
 // IsInternal reports whether a name is among InternalTopics.
@@ -48,6 +53,9 @@ func (r *Registry) EnsureInternal(ctx context.Context, name string) error {
 				Partitioner: t.Partitioner.Name(), Replicas: replicas, MinISR: 1, MaxLagTime: replica.DefaultMaxLagTime,
 				Sync: log.SyncAlways(), MaxBatchBytes: record.MaxBatchBytes, SegmentBytes: internalSegmentBytes,
 				MaxAge: -1, Compact: true, TombstoneAge: time.Hour,
+			}
+			if name == TransactionsTopic {
+				t.Settings.SegmentBytes = transactionsSegmentBytes
 			}
 		})
 		return nil

@@ -97,6 +97,9 @@ func (p *Poller) commitsThrough(last []record.Record) (*membership.Member, []mem
 		case c == nil || offset < c.first || offset >= c.next.Offset:
 			return nil, nil, p.errMoved(at)
 		}
+		if next.Offset == c.polledEnd { // only markers and gaps lie between
+			next = c.next
+		}
 		if n := len(commits) - 1; n >= 0 && commits[n].Lease == c.lease.ID && commits[n].Next.Offset <= next.Offset {
 			commits = commits[:n]
 		}

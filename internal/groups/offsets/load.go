@@ -2,8 +2,6 @@ package offsets
 
 import (
 	"context"
-	"errors"
-	"fmt"
 
 	"github.com/partlog/partlog/internal/cluster/feed"
 	"github.com/partlog/partlog/internal/groups/unfinished"
@@ -73,25 +71,12 @@ func (s *Store) Load(ctx context.Context) (map[string][]record.Position, error) 
 // replay reads to the high watermark as of the call, or fails. After a partial read a group would seem to have no commit.
 func replay(ctx context.Context, p *partition.Partition) (replayed, error) {
 	newest := replayed{map[commitKey]entry{}, map[commitKey]map[int64]unfinished.Page{}}
-	first, end, err := feed.Bounds(ctx, p)
-	if err != nil {
-		return newest, err
-	}
-	cursor := feed.NewCursor(p, first)
-	var r record.Record
-	return newest, cursor.ReadTo(ctx, end, func() (bool, error) {
-		ok, err := cursor.Fill()
-		if err = errors.Join(err, ctx.Err()); err != nil {
-			return false, err
-		}
-		for cursor.Next(&r) {
-			e, err := decode(r.Key, r.Value)
-			if err != nil {
-				return false, fmt.Errorf("%s: offset %d: %w", p, r.Offset, err)
-			}
+	return newest, feed.Replay(ctx, p, func(r *record.Record, open int64) error {
+		e, err := decode(r.Key, r.Value)
+		if err == nil && open < 0 {
 			newest.put(e)
 		}
-		return ok, nil
+		return err
 	})
 }
 

@@ -3,7 +3,7 @@
 //
 // The state file holds two slots, at bytes 0 and 4096. Each is a side file frame
 // around sixteen big-endian 64-bit numbers: a serial, flags (1: clean, 2: gaps,
-// 4: rewritten), and then the other fields of [State] in their order.
+// 4: rewritten, 8: producers), and then the other fields of [State] in their order.
 //
 //	+--------+-------+-------+-----------+-----+----------+
 //	| serial | flags | Start | Committed | ... | SwapNext |
@@ -51,7 +51,13 @@ const (
 	EpochsName = "partlog.epochs"
 	LockName   = "partlog.lock"
 	TornName   = "partlog.torn"
+	// The producers' state as of the last roll, and of the last Close. A follower often cuts its log between the two.
+	RollSnapshotName  = "partlog.producers.0"
+	CloseSnapshotName = "partlog.producers.1"
 )
+
+// SnapshotNames are the files that hold the producers' state.
+var SnapshotNames = []string{RollSnapshotName, CloseSnapshotName}
 
 const digits = 20
 
@@ -182,6 +188,9 @@ func RemoveAll(fsys vfs.FS, dir string) error {
 	var paths []string
 	for _, n := range names {
 		paths = append(paths, n.In(dir))
+	}
+	for _, name := range SnapshotNames {
+		paths = append(paths, filepath.Join(dir, name), filepath.Join(dir, name+".tmp"))
 	}
 	// The state goes after the segments, so that half a removal opens as damage.
 	for _, name := range []string{EpochsName, EpochsName + ".tmp", TornName, StateName, LockName} {

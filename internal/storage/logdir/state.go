@@ -30,6 +30,7 @@ type State struct {
 	Clean     bool // the log was closed, and has not changed since
 	Gaps      bool // offsets may be missing without any damage
 	Rewritten bool // they may be missing in sealed segments, whatever Gaps says
+	Producers bool // some batch may have a producer id
 
 	Start, Committed, Cleaned int64
 
@@ -54,6 +55,7 @@ const (
 	flagClean     = 1
 	flagGaps      = 2
 	flagRewritten = 4
+	flagProducers = 8
 	maxBytes      = 1<<31 - 1
 	maxLooks      = 10
 )
@@ -76,6 +78,9 @@ func (s *State) appendSlot(dst []byte, serial uint64) []byte {
 	if s.Rewritten {
 		flags |= flagRewritten
 	}
+	if s.Producers {
+		flags |= flagProducers
+	}
 	body := make([]byte, 0, slotBody)
 	body = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(body, serial), flags)
 	for _, n := range s.numbers() {
@@ -94,6 +99,7 @@ func decodeSlot(slot []byte) (s State, serial uint64, err error) {
 	}
 	serial, flags := binary.BigEndian.Uint64(body), binary.BigEndian.Uint64(body[8:])
 	s.Clean, s.Gaps, s.Rewritten = flags&flagClean != 0, flags&flagGaps != 0, flags&flagRewritten != 0
+	s.Producers = flags&flagProducers != 0
 	for i, n := range s.numbers() {
 		*n = int64(binary.BigEndian.Uint64(body[8*(2+i):]))
 	}
