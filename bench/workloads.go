@@ -89,6 +89,11 @@ func workloads(steadyBytes int64) []workload {
 		{"W11c", "W2 sustained, with compaction running", thousandsASecond, 100, config{compact: true},
 			sustaining(steadyBytes * 2 / 5).prepare, with(pebbleDB), beatAll},
 
+		{"R1", "W9 with 16 workers, and 1% of the records waiting an hour", thousandsASecond, 100, config{sync: true, partitions: 4},
+			retrying(1_000_000).prepare, with(noneWaiting), []target{{0.7, noneWaiting.name}}},
+		{"R2", "from Open until a group with 1M records waiting for Later runs again", milliseconds, 1024, config{sync: true},
+			postponing(1_000_000).prepare, with(twoSeconds), []target{{1, twoSeconds.name}}},
+
 		{"W2k", "W2 with large values", thousandsASecond, 1024, unsynced, batched, all, beatAll},
 		{"W3xk", "W3x with large values", thousandsASecond, 1024, synced, shared, concurrent, beatAll},
 		{"W4k", "W4 with 128k large values", millionsASecond, 1024, unsynced, scanning(128_000).prepare, readers,

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -48,6 +49,29 @@ func failuresAreRetriedThenBuried(t *testing.T, b backend) {
 		}, headers)
 	}
 	j.stop()
+}
+
+func laterHoldsUpOnlyItsKey(t *testing.T, b backend) {
+	topic := b.newTopic(1)
+	produce(t, b, topic, append(numbered(0, 2), partlog.Record{Key: []byte("key0"), Value: []byte("2")})...)
+	g, overtaken := groupOn(topic), false
+	g.MaxAttempts = 1
+	j := consume(t, b, g, func(_ context.Context, r partlog.Record) error {
+		if overtaken = overtaken || r.Offset == 1; !overtaken {
+			return partlog.Later(time.Now().Add(time.Millisecond))
+		}
+		return nil
+	})
+	require.Equal(t, []string{"1", "0", "2"}, values(j.take(3)))
+	j.stop()
+	require.EqualValues(t, 3, b.committed(g.Name, topic))
+}
+
+func TestKafkaCannotStoreRetries(t *testing.T) {
+	t.Parallel()
+	g := groupOn("jobs")
+	g.DurableRetries = true
+	require.ErrorIs(t, consume(t, connect(t, startFake(t).ListenAddrs()), g, nil).wait(), errors.ErrUnsupported)
 }
 
 func failureIsNotCommitted(t *testing.T, b backend) {

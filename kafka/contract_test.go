@@ -34,6 +34,7 @@ func contract(t *testing.T, open func(*testing.T) backend) {
 		"letters outlive their topic":              lettersOutliveTheirTopic,
 		"produce follows a recreated topic":        produceFollowsARecreatedTopic,
 		"a failure for good is not committed":      failureIsNotCommitted,
+		"Later holds up only its key":              laterHoldsUpOnlyItsKey,
 		"handlers drain at shutdown":               handlersDrain,
 		"workers keep each key in order":           workersKeepKeysInOrder,
 		"a rebalance repeats and loses nothing":    rebalanceIsClean,

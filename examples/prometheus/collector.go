@@ -55,8 +55,16 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 		emit("topic_out_records_total", "Records fetched for readers.", float64(t.RecordsOut))
 		emit("topic_out_bytes_total", "Bytes fetched for readers.", float64(t.BytesOut))
 	}
-	for name, lag := range s.GroupLag {
+	for name, g := range s.Groups {
 		labels = prometheus.Labels{"group": name}
-		emit("group_lag", "Offsets that the group has yet to commit.", float64(lag))
+		emit("group_lag", "Offsets that the group has yet to commit.", float64(s.GroupLag[name]))
+		emit("group_members", "Members of the group.", float64(g.Members))
+		emit("group_unfinished", "Offsets that are neither committed nor known to be finished.", float64(g.Unfinished))
+		emit("group_waiting", "Records that wait for a retry or for their time.", float64(g.Waiting))
+		emit("group_retries_total", "Failed attempts that are to be repeated.", float64(g.Retries))
+		emit("group_dead_letters_total", "Dead letters written.", float64(g.DeadLetters))
+		if !g.Oldest.IsZero() {
+			emit("group_oldest_timestamp_seconds", "The time of the oldest unfinished record that a member holds.", float64(g.Oldest.UnixMilli())/1e3)
+		}
 	}
 }

@@ -43,6 +43,9 @@ func TestScrapeShowsTheClustersState(t *testing.T) {
 		"# TYPE partlog_topic_in_records_total counter",
 		`partlog_topic_in_records_total{topic="orders"} 10`,
 		`partlog_group_lag{group="billing"} 6`,
+		`partlog_group_unfinished{group="billing"} 6`,
+		`partlog_group_waiting{group="billing"} 0`,
+		"# TYPE partlog_group_dead_letters_total counter",
 	} {
 		if !strings.Contains(string(page), "\n"+want+"\n") {
 			t.Errorf("no line %q in:\n%s", want, page)

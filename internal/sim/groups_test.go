@@ -26,6 +26,7 @@ const maxPollTime = 20 * time.Second
 type progress struct {
 	committed int64 // by a commit that succeeded
 	holder    *hold
+	outOfTurn map[string]bool // keys that even one worker need not keep in order with the others
 }
 
 // A hold lasts from a poll to the member's next, and keeps the polled partitions from other members.
@@ -167,30 +168,6 @@ func (p *place) checkTurn(g group, waitsFor func(*place) bool) {
 			}
 		}
 	}
-}
-
-var errHandler = errors.New("the handler fails once")
-
-func (w *world) consume(l *life, topics []string, d dice) error {
-	ctx, cancel := context.WithTimeout(context.Background(), d.between(time.Second, 5*time.Minute))
-	defer cancel()
-	g := partlog.GroupConfig{Name: handling.String(), Topics: topics, OnGap: w.onGap(handling), Workers: pick(d, 1, 4), Drain: 5 * time.Second}
-	return l.Consume(ctx, g, func(ctx context.Context, r partlog.Record) error {
-		w.Lock()
-		p := w.seen(r)
-		if p != nil {
-			p.checkTurn(handling, func(before *place) bool { return g.Workers == 1 || slices.Equal(before.record.Key, r.Key) })
-		}
-		w.Unlock()
-		if p == nil || p.id%41 == 0 && partlog.Attempt(ctx) == 1 {
-			return errHandler
-		}
-		if p.id%7 == 0 && !nap(l.over, time.Millisecond) {
-			return errHandler
-		}
-		w.locked(func() { p.handled[handling] = true })
-		return nil
-	})
 }
 
 // auditGroup checks a group's stored commits.

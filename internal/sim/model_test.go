@@ -208,6 +208,7 @@ type place struct {
 	synced  bool
 	after   *place // what readers get just before it
 	handled [groups]bool
+	told    *result // what a handler last said of it, unless that was a failure
 }
 
 func (p *place) String() string {
