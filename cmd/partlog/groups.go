@@ -14,7 +14,7 @@ import (
 
 type groupsCommand struct {
 	clusterArg
-	Group string `arg:"" optional:"" help:"Show only this group."`
+	Group string `arg:"" optional:"" help:"Show only this group, with its unfinished and waiting records."`
 }
 
 const groupHeading = "GROUP\tTOPIC\tPARTITION\tFIRST\tCOMMITTED\tEND\tLAG"
@@ -57,10 +57,13 @@ func (cmd groupsCommand) Run(ctx context.Context, c *console) error {
 	return cmd.use(c, reading, func(cluster *partlog.Cluster) error {
 		if cmd.Group != "" {
 			rows, err := existingGroupRows(ctx, cluster, cmd.Group)
+			if err == nil {
+				err = printTable(c, groupHeading, rows)
+			}
 			if err != nil {
 				return err
 			}
-			return printTable(c, groupHeading, rows)
+			return printUnfinished(ctx, c, cluster, cmd.Group)
 		}
 		// Stats cannot fail, so commits that are unreadable would look like none. Asking for any group tells.
 		if _, err := cluster.GroupOffsets(ctx, "any"); err != nil {

@@ -3,6 +3,7 @@ package offsets
 import (
 	"cmp"
 	"context"
+	"iter"
 	"log/slog"
 	"maps"
 	"slices"
@@ -223,6 +224,24 @@ func (s *Store) writeBatch(ctx context.Context, entries []entry) (err error) {
 	}
 	b.Commits = commits
 	return s.Append(ctx, b)
+}
+
+// Unfinished yields the records that a group has listed as unfinished, by topic, partition and offset.
+func (s *Store) Unfinished(group string) iter.Seq2[topicpart.Key, unfinished.Record] {
+	return func(yield func(topicpart.Key, unfinished.Record) bool) {
+		s.mu.Lock()
+		partitions := slices.SortedFunc(maps.Keys(s.written[group]), topicpart.Key.Compare)
+		s.mu.Unlock()
+		for _, at := range partitions {
+			past := new(unfinished.Stored)
+			s.look(group, at, func(stored *unfinished.Stored) { past = stored.Clone() })
+			for r := range past.Records(0) {
+				if !yield(at, r) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // look calls f, under the lock, with what is known past a commit, if anything is.
