@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"runtime"
 	"time"
 
+	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 )
 
@@ -149,27 +149,9 @@ func (l *Log) unknown(cause error) error {
 
 // lead writes the caller's batch, and as many of those that wait as can go with it.
 func (l *Log) lead(b record.Batch, t Target, contended bool) (first int64, err error) {
-	first, offsets := l.tailOffset(), b.Next()-b.Base()
-	switch {
-	case t.Offset == AnyOffset || t.Offset == first:
-	case t.Skip && t.Offset > first:
-		first = t.Offset
-	default:
-		return -1, l.fail(ErrConflict, "the log ends at offset %d, not %d", first, t.Offset)
-	}
-	if first > math.MaxInt64-offsets {
-		return -1, l.fail(record.ErrInvalid, "no room for %d offsets from %d", offsets, first)
-	}
-	if err := l.derived.Admit(b, first+offsets); err != nil {
+	first, journaled, err := l.prepareAppend(b, t)
+	if err != nil {
 		return -1, err
-	}
-	l.useEpoch()
-	if err := l.prepare(first, first+offsets, len(b)); err != nil {
-		return -1, err
-	}
-	lazy := l.settings.Load().sync.Lazy()
-	if !lazy {
-		l.awaitCompany()
 	}
 	epoch := l.turns.epoch.Load()
 	if !t.allows(epoch) {
@@ -177,18 +159,54 @@ func (l *Log) lead(b record.Batch, t Target, contended bool) (first int64, err e
 	}
 	b.Stamp(first, epoch)
 	batches, riders := []byte(b), 0
-	if (contended || !lazy) && l.turns.queueLength() > 0 {
-		buffer, _ := l.buffers.Get().(*[]byte)
-		if buffer == nil {
-			buffer = new([]byte)
-		}
+	if (contended || !l.settings.Load().sync.Lazy()) && l.turns.queueLength() > 0 {
+		buffer := l.takeBuffer()
 		defer l.buffers.Put(buffer)
-		batches, riders = l.gather(b, buffer)
+		batches, riders = l.gather(b, nil, buffer)
 	}
+	gone, err := l.writeGroup(batches, riders, journaled)
+	if gone {
+		return -1, err
+	}
+	return first, err
+}
 
+// prepareAppend gives a batch its first offset, and says whether it may go to the journal.
+func (l *Log) prepareAppend(b record.Batch, t Target) (first int64, journaled bool, err error) {
+	first, offsets := l.tailOffset(), b.Next()-b.Base()
+	switch {
+	case t.Offset == AnyOffset || t.Offset == first:
+	case t.Skip && t.Offset > first:
+		first = t.Offset
+	default:
+		return -1, false, l.fail(ErrConflict, "the log ends at offset %d, not %d", first, t.Offset)
+	}
+	if first > math.MaxInt64-offsets {
+		return -1, false, l.fail(record.ErrInvalid, "no room for %d offsets from %d", offsets, first)
+	}
+	if err := l.derived.Admit(b, first+offsets); err != nil {
+		return -1, false, err
+	}
+	l.useEpoch()
+	lazy := l.settings.Load().sync.Lazy()
+	if !lazy {
+		journaled, err = l.joinJournal(len(b))
+	}
+	if err == nil {
+		err = l.prepare(first, first+offsets, len(b))
+	}
+	if err == nil && !lazy && !journaled && l.writer.company > 0 {
+		wake.AwaitCompany(l.writer.company, l.turns.queueLength)
+	}
+	return first, journaled, l.noteFull(err)
+}
+
+// writeGroup writes batches, syncs them or copies them to the journal as the policy asks, and tells the riders.
+func (l *Log) writeGroup(batches []byte, riders int, journaled bool) (gone bool, err error) {
 	now := time.Now().UnixNano()
-	gone, err := l.write(batches, now, now)
-	if err == nil && !lazy {
+	gone, err = l.write(batches, now, now)
+	l.writer.company = 0
+	if err == nil && !l.settings.Load().sync.Lazy() && (!journaled || !l.copyToJournal(batches)) {
 		if riders > 0 {
 			l.turns.markWritten()
 		}
@@ -201,43 +219,33 @@ func (l *Log) lead(b record.Batch, t Target, contended bool) (first int64, err e
 	if riders > 0 {
 		l.turns.settleRiders(gone, err)
 	}
-	if gone {
-		return -1, err
-	}
-	return first, err
+	return gone, err
 }
 
-// awaitCompany yields before a sync, which costs far more than a yield, so that the
-// writers whom the last one released can join this one.
-func (l *Log) awaitCompany() {
-	const patience, longest = 50, 200 * time.Microsecond // yields in a row that bring nobody, and all of them
-	if l.writer.company == 0 {                           // a yield would only wake an idle core
-		return
+func (l *Log) takeBuffer() *[]byte {
+	if buffer, ok := l.buffers.Get().(*[]byte); ok {
+		return buffer
 	}
-	runtime.Gosched()
-	waiting := l.turns.queueLength()
-	if waiting >= l.writer.company {
-		return
-	}
-	began := time.Now()
-	for idle := 0; waiting < l.writer.company && idle < patience && time.Since(began) < longest; idle++ {
-		runtime.Gosched()
-		if now := l.turns.queueLength(); now > waiting {
-			waiting, idle = now, 0
-		}
-	}
+	return new([]byte)
 }
 
 // gather copies the waiting batches that can follow b behind it. They are copied
-// under the lock, because their callers may leave at any moment.
-func (l *Log) gather(b record.Batch, buffer *[]byte) (batches []byte, riders int) {
+// under the lock, because their callers may leave at any moment. If b is a copy
+// of the first waiter's, that one rides too; if it has left, there are no riders.
+func (l *Log) gather(b record.Batch, owner *waiter, buffer *[]byte) (batches []byte, riders int) {
 	t := &l.turns
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	batches = b
+	if owner != nil {
+		if owner.phase != queued {
+			return nil, 0
+		}
+		owner.phase, owner.first, riders = writing, b.Base(), 1
+	}
 	next := b.Next()
 	room := min(maxGroupBytes, l.settings.Load().segmentBytes-l.writer.tail.Bytes) // only a lone batch may overfill a segment
-	for _, w := range t.waiting {
+	for _, w := range t.waiting[riders:] {
 		if w.batch == nil || l.derived.Inspects(w.batch) || t.epoch.Load() == 0 || !w.target.allows(b.Epoch()) ||
 			w.target.Offset != AnyOffset && w.target.Offset != next {
 			break

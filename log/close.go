@@ -29,8 +29,11 @@ func (l *Log) Close() error {
 	defer l.turns.pass()
 	l.stopTimer()
 	l.awaitSync()
+	l.awaitJournal()
 	l.abortRewrite(record.ErrClosed)
-	return errors.Join(l.markClean(), l.release())
+	err := l.markClean()
+	l.leaveJournal(l.writer.state.Journaled)
+	return errors.Join(err, l.release())
 }
 
 // markClean leaves what the next Open needs in order to scan nothing.
@@ -56,7 +59,7 @@ func (l *Log) markClean() error {
 		return err
 	}
 	s := w.state
-	s.Clean, s.Committed = true, l.Committed()
+	s.Clean, s.Journaled, s.Committed = true, false, l.Committed()
 	return l.storeState(s)
 }
 

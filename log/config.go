@@ -37,7 +37,7 @@ type Config struct {
 	SkipLock      bool // the owner guards the folder
 	NoPreallocate bool // reserve no disk space ahead of the writes
 
-	hiddenReading
+	hiddenConfig
 }
 
 // Validate gives [record.ErrInvalid], naming the field, for a value that Open would refuse.

@@ -27,7 +27,8 @@ func (l *Log) Copy(c Chunk) error {
 		l.layout.Lock()
 		defer l.layout.Unlock()
 	}
-	return l.inTurn(func() error {
+	var journaled bool
+	err = l.inTurn(func() (err error) {
 		if len(batches) == 0 {
 			return l.skipTo(c.Next)
 		}
@@ -35,11 +36,24 @@ func (l *Log) Copy(c Chunk) error {
 			return err
 		}
 		defer l.leaveEpoch()
-		if err := l.copyBatches(c, batches); err != nil || l.settings.Load().sync.Lazy() {
-			return err
+		if l.settings.Load().sync.Lazy() {
+			return l.noteFull(l.copyBatches(c, batches))
+		}
+		if journaled, err = l.joinJournal(len(c.Batches)); err == nil {
+			err = l.copyBatches(c, batches)
+		}
+		if journaled = err == nil && journaled && l.copyToJournal(c.Batches); journaled || err != nil {
+			return l.noteFull(err)
 		}
 		return l.syncActive()
 	})
+	if !journaled {
+		return err
+	}
+	if l.awaitJournal(); l.Synced() >= batches[len(batches)-1].Next() {
+		return nil
+	}
+	return l.Sync() // the journal has failed, or found no room
 }
 
 func checkChunk(c Chunk) (batches []record.Batch, err error) {

@@ -1,16 +1,20 @@
 package log
 
 import (
+	"context"
+
 	"github.com/partlog/partlog/internal/hidden"
+	"github.com/partlog/partlog/internal/storage/journal"
+	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/segment"
 )
 
 type (
-	hiddenInside  = hidden.Field[inside]
-	hiddenReading = hidden.Field[reading]
+	hiddenInside = hidden.Field[inside]
+	hiddenConfig = hidden.Field[hiddenOptions]
 )
 
-// inside is what the project's own readers may ask of a log.
+// inside is what the project's own packages may ask of a log.
 type inside struct{ log *Log }
 
 // Segments gives the open segments, which the caller may only compare: one that is rewritten becomes another.
@@ -25,11 +29,36 @@ func (in inside) Idle() bool {
 	l := in.log
 	l.turns.take()
 	defer l.turns.pass()
-	return l.reading.Empty || l.scanActive() && l.writer.active.Mark().Bytes == l.writer.tail.Bytes
+	return l.options.Empty || l.scanActive() && l.writer.active.Mark().Bytes == l.writer.tail.Bytes
 }
 
-// reading is how a read-only cluster opens its logs.
-type reading struct {
+// AppendDetached is AppendBatch, but another goroutine makes the disk calls.
+func (in inside) AppendDetached(ctx context.Context, b record.Batch, t Target) (first int64, err error) {
+	return in.log.appendDetached(ctx, b, t)
+}
+
+// Flush has the journal sync the appends so far, in the background. In a broker's log an append may return before it
+// is durable, and Synced rises only after this.
+func (in inside) Flush() { in.log.flush() }
+
+// Busy reports whether the disk has yet to answer for an append. The log's watchers are called when that ends.
+func (in inside) Busy() bool {
+	l := in.log
+	return l.turns.writers.Load() > 0 || !l.settings.Load().sync.Lazy() && l.Synced() < l.end.Load() && l.health.Load().Stopped == nil
+}
+
+// AwaitWrites waits for detached appends, whose callers may have left, and for the journal.
+func (in inside) AwaitWrites() {
+	in.log.turns.take()
+	in.log.turns.pass()
+	in.log.awaitJournal()
+}
+
+// hiddenOptions is the part of a Config that only a cluster sets.
+type hiddenOptions struct {
+	Journal journal.Link
+
+	// These are for a read-only log.
 	NoPauses bool // files that keep changing are ErrConflict at once: the caller waits, and has a context to end that
 	Empty    bool // the log is known to have no records, and its folder is never looked at
 }

@@ -3,6 +3,7 @@ package log
 import (
 	"slices"
 
+	"github.com/partlog/partlog/internal/storage/journal"
 	"github.com/partlog/partlog/internal/storage/logdir"
 	"github.com/partlog/partlog/segment"
 )
@@ -15,6 +16,10 @@ type folder struct {
 	history  logdir.History
 	segments []*segment.Segment
 	derived  derivation
+
+	query         journal.Query
+	tail          *journal.Tail // that lies past the stored recovery point
+	journalDamage error
 
 	unclean, stateFault, epochsFault bool
 	continues                        bool // it only adds to the segments that were open already
@@ -39,6 +44,9 @@ func (l *Log) inspect(stored logdir.Stored, reuse []*segment.Segment) (*folder, 
 	} else if start := f.names.Start(); start > f.state.Start {
 		f.state.Start, f.stateFault = start, true
 	}
+	if err := l.findTail(f); err != nil {
+		return nil, err
+	}
 	if err := l.openSegments(f, f.bases(), reuse); err != nil {
 		_ = closeAll(without(f.segments, reuse)) // the first error is the one that explains
 		return nil, err
@@ -56,6 +64,9 @@ func (l *Log) inspect(stored logdir.Stored, reuse []*segment.Segment) (*folder, 
 		if holes := s.Holes(); len(holes) > 0 && f.damage == nil {
 			f.damage = holes[0].Err
 		}
+	}
+	if f.state.JournalLost && f.damage == nil {
+		f.damage = l.journalLoss(f.journalDamage)
 	}
 	return f, nil
 }
@@ -93,7 +104,7 @@ func (l *Log) openSegments(f *folder, bases []int64, reuse []*segment.Segment) e
 		switch bases = bases[1:]; {
 		case len(bases) > 0:
 			c.Next = bases[0]
-		case f.known && base == f.state.Active:
+		case (f.known || f.tail != nil) && base == f.state.Active:
 			s := f.state
 			c.Synced = &segment.Mark{Bytes: s.Bytes, Next: s.Next, HeaderSum: uint32(s.HeaderSum), FirstAppend: s.FirstAppend, LastAppend: s.LastAppend}
 		case f.known || len(f.names.Bases()) == 0:
@@ -104,7 +115,9 @@ func (l *Log) openSegments(f *folder, bases []int64, reuse []*segment.Segment) e
 		if f.state.Pending == logdir.Reset { // files of its name are the old log's, and half removed
 			s, err = segment.New(l.segmentPath(base), c)
 		} else {
-			s, err = l.openSegment(base, c, reuse)
+			if s, err = l.openSegment(base, c, reuse); err == nil {
+				s, err = l.overlay(f, s, c)
+			}
 		}
 		if err != nil {
 			return err

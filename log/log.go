@@ -51,7 +51,7 @@ var (
 // Log is an open log. It is safe for concurrent use.
 type Log struct {
 	hiddenInside
-	reading  reading
+	options  hiddenOptions
 	unsteady atomic.Bool
 	derived  derived.Seam
 
@@ -106,7 +106,7 @@ func (l *Log) Offsets() (first, next int64) {
 	return first, max(first, l.end.Load())
 }
 
-// Synced gives the offset below which the log is on the disk. It takes no lock.
+// Synced gives the offset below which the log is durable: in its segments, or in its broker's journal. It takes no lock.
 func (l *Log) Synced() int64 { return l.synced.Load() }
 
 // Committed gives the high watermark. It takes no lock.

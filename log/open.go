@@ -61,7 +61,7 @@ func newLog(dir string, c Config) *Log {
 		readOnly: c.ReadOnly, replicated: c.Replicated, preallocate: !c.NoPreallocate,
 		layout: wake.NewLock(), syncing: wake.NewLock(), writer: writer{ahead: wake.NewLock()}, closed: make(chan struct{}),
 	}
-	l.hiddenInside, l.reading = hidden.New(inside{l}), *hidden.Of(&c)
+	l.hiddenInside, l.options = hidden.New(inside{l}), *hidden.Of(&c)
 	if l.fs == nil {
 		l.fs = vfs.OS()
 	}
@@ -75,6 +75,7 @@ func newLog(dir string, c Config) *Log {
 		l.codecs = new(record.Codecs)
 	}
 	l.derived.Log = seamLog{l}
+	l.turns.writeDetached = l.writeDetached
 	l.settings.Store(c.settings())
 	l.health.Store(new(Health))
 	return l
@@ -118,6 +119,10 @@ func (l *Log) openToWrite(skipLock bool) (err error) {
 	if err := l.recover(found); err != nil {
 		return err
 	}
+	if found.state.Journaled && !w.changing { // its state file has not been written
+		return l.fail(vfs.ErrDiskFull, "cannot note that the journal has been replayed")
+	}
+	l.leaveJournal(false)
 	l.leaveEpoch()
 	return nil
 }
@@ -127,7 +132,7 @@ func (l *Log) finishAtOpen() error {
 	s := l.writer.state
 	err := l.finish()
 	if errors.Is(err, logdir.ErrNotSwapped) {
-		cancelSwap(&s)
+		clearPending(&s) // the recovery that follows counts as a rewrite
 		return l.storeState(s)
 	}
 	if logdir.InUse(err) && s.Pending == logdir.Swap {
@@ -175,7 +180,7 @@ func (l *Log) makeDir() error {
 func (l *Log) install(found *folder) {
 	w, state := &l.writer, found.state
 	w.state, w.active = state, found.segments[len(found.segments)-1]
-	w.tail = w.active.Mark()
+	w.tail, w.state.Journaled = w.active.Mark(), state.Journaled && l.readOnly
 	setRecoveryPoint(&w.state, w.active.Base(), w.tail)
 	end := l.tailOffset()
 	w.state.Committed, w.state.Cleaned = min(max(state.Committed, state.Start), end), min(state.Cleaned, end)
@@ -200,6 +205,8 @@ func (l *Log) install(found *folder) {
 		}
 		if holes := w.active.Holes(); len(holes) > 0 && !l.readOnly {
 			h.Stopped = holes[0].Err
+		} else if state.JournalLost && !l.readOnly {
+			h.Stopped = found.damage
 		}
 	})
 	if found.damage != nil {
@@ -228,6 +235,13 @@ func (l *Log) recover(found *folder) error {
 	w := &l.writer
 	if l.Health().Stopped != nil {
 		// The files stay as they are, and so does the recovery point that shows the damage.
+		if found.state.Journaled { // what was replayed becomes the segment's own
+			found.state.Journaled = false
+			if err := cmp.Or(w.active.Sync(), l.fs.SyncDir(l.dir)); err != nil {
+				return err
+			}
+			return l.storeState(found.state)
+		}
 		if found.known && !found.state.Clean {
 			return ignoreFull(l.storeState(found.state))
 		}

@@ -26,7 +26,7 @@ func (l *Log) Refresh() error {
 	if !l.readOnly {
 		return l.fail(record.ErrInvalid, "only a read-only log can be refreshed")
 	}
-	if l.reading.Empty || l.followActive() {
+	if l.options.Empty || l.followActive() {
 		return nil
 	}
 	return l.reload(false)
@@ -125,7 +125,7 @@ func (l *Log) reload(afresh bool) error {
 		case err != nil || steady:
 			l.unsteady.Store(false)
 			return err
-		case look >= maxLooks || look > eagerLooks && l.reading.NoPauses:
+		case look >= maxLooks || look > eagerLooks && l.options.NoPauses:
 			l.unsteady.Store(true)
 			return l.fail(ErrConflict, "its files keep changing")
 		case look > eagerLooks: // a cleaner with a backlog may swap segments faster than they can be opened
@@ -147,7 +147,7 @@ func (l *Log) look(afresh bool, lastDamage *string) (steady bool, err error) {
 	if l.closing.Load() {
 		return false, l.errClosed()
 	}
-	if l.reading.Empty {
+	if l.options.Empty {
 		empty, err := segment.New(l.segmentPath(0), l.segmentConfig())
 		if err == nil {
 			l.install(&folder{segments: []*segment.Segment{empty}})

@@ -38,6 +38,11 @@ func (l *Log) Repair(ctx context.Context, spares ...*Log) (lost []Range, err err
 	if err := l.repairActive(ctx); err != nil {
 		return nil, err
 	}
+	atEnd, err := l.acceptJournalLoss()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { lost = append(lost, atEnd...) }()
 	spares = slices.DeleteFunc(slices.Clone(spares), func(s *Log) bool { return s == nil || s == l })
 	segments := l.view.Load().segments
 	for _, s := range segments[:len(segments)-1] {

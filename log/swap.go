@@ -63,7 +63,7 @@ func (l *Log) inSwapTurn(f func() error) error {
 }
 
 func (l *Log) commitSwap(r *rewrite) error {
-	if err := cmp.Or(l.begin(), l.syncDir()); err != nil {
+	if err := cmp.Or(l.begin(), l.syncDir(), l.syncJournaled()); err != nil {
 		return err
 	}
 	// The commit point: from here on, Open finishes the swap, and needs the output for it.
@@ -99,6 +99,9 @@ func (l *Log) undoSwap(r *rewrite, before logdir.State) error {
 		err = l.inSwapTurn(func() error {
 			l.replace([]*segment.Segment{r.output}, inputs...)
 			inputs, l.rewrite = nil, r
+			if err := l.syncJournaled(); err != nil {
+				return err
+			}
 			return l.updateState(func(s *logdir.State) {
 				cancelSwap(s)
 				s.Rewritten = before.Rewritten

@@ -49,6 +49,7 @@ func (l *Log) cut(i int, prefix *segment.Segment) error {
 			return err
 		}
 	}
+	l.awaitJournal()                       // or it would call the offsets that are cut durable
 	if err := l.syncActive(); err != nil { // the recovery point will vouch for the prefix
 		return err
 	}
@@ -164,6 +165,7 @@ func (l *Log) restart(base, start int64, history logdir.History) error {
 		return err
 	}
 	l.awaitSync()
+	l.awaitJournal()
 	l.abortRewrite(ErrConflict)
 	// The commit point: from here on, Open finishes the reset.
 	err = l.updateState(func(s *logdir.State) {

@@ -12,6 +12,9 @@ import (
 type turns struct {
 	epoch atomic.Int32 // that appends must name; 0: none is open
 
+	writeDetached func()
+	writers       atomic.Int32 // goroutines in writeDetached
+
 	mu      sync.Mutex
 	taken   bool
 	waiting []*waiter
@@ -30,9 +33,10 @@ const (
 
 // waiter is a caller that found the turn taken. It is woken once: to lead, or with its result.
 type waiter struct {
-	batch  record.Batch // nil: it wants the turn for something other than an append
-	target Target
-	wake   chan struct{}
+	batch    record.Batch // nil: it wants the turn for something other than an append
+	target   Target
+	detached bool // it never gets the turn: writeDetached writes its batch
+	wake     chan struct{}
 
 	phase phase
 	first int64
@@ -68,16 +72,27 @@ func (t *turns) take() {
 
 // pass gives the turn to whoever has waited longest.
 func (t *turns) pass() {
+	if t.handOver() {
+		t.writers.Add(1)
+		go t.writeDetached()
+	}
+}
+
+// handOver is pass, but if the first to wait is detached, it reports true and leaves the turn with the caller.
+func (t *turns) handOver() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if len(t.waiting) == 0 {
 		t.taken = false
-		return
+		return false
 	}
 	next := t.waiting[0]
-	t.dequeue(1)
-	next.phase = leading
-	close(next.wake)
+	if !next.detached {
+		t.dequeue(1)
+		next.phase = leading
+		close(next.wake)
+	}
+	return next.detached
 }
 
 func (t *turns) dequeue(n int) {

@@ -145,6 +145,9 @@ func (l *Log) checkOwnFiles() ([]Damage, error) {
 	if stored.Fault != nil && (w.hasState || ours && written || (ours || written) && !errors.Is(stored.Fault, fs.ErrNotExist)) {
 		found = append(found, Damage{File: filepath.Join(l.dir, logdir.StateName), Offset: -1, Err: stored.Fault})
 	}
+	if w.state.JournalLost {
+		found = append(found, Damage{File: l.segmentPath(w.active.Base()), Position: w.tail.Bytes, Offset: l.tailOffset(), Err: l.journalLoss(nil)})
+	}
 	if !ours {
 		return found, nil
 	}

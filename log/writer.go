@@ -29,6 +29,9 @@ type writer struct {
 
 	ahead wake.Lock // held by the goroutine of a sync in the background
 
+	tag       int64 // the Rewrites under which the state file has Journaled
+	journaled int64 // active is durable up to here once the journal is flushed
+
 	epochsDue bool        // the epochs file is out of date
 	usedEpoch int32       // the highest that an append may have been told
 	company   int         // how many other writers the last sync met
@@ -149,7 +152,7 @@ func (l *Log) write(batches []byte, firstAppend, lastAppend int64) (gone bool, e
 		if failed := l.rollBack(); failed != nil {
 			return false, errors.Join(err, failed)
 		}
-		return true, fmt.Errorf("log %s: %w", l.dir, err)
+		return true, fmt.Errorf("log %s: %w", l.dir, l.noteFull(err))
 	}
 	if signed {
 		w.derived.apply(batches, lastAppend, seamLog{l}.Safe())
@@ -251,6 +254,6 @@ func (l *Log) roll(next int64) error {
 // activate makes a synced segment the one that is written to.
 func (l *Log) activate(s *segment.Segment) {
 	w := &l.writer
-	w.active, w.tail, w.prepared, w.dirSynced = s, s.Mark(), false, false
+	w.active, w.tail, w.prepared, w.dirSynced, w.journaled = s, s.Mark(), false, false, 0
 	setRecoveryPoint(&w.state, s.Base(), w.tail)
 }

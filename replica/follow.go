@@ -99,6 +99,9 @@ func (r *Replica) fetchOnce(ctx context.Context, f *following) error {
 	if err != nil {
 		return err
 	}
+	if f.history == nil { // as a leader it may have left an append on its way, or not synced
+		r.writer.AwaitWrites()
+	}
 
 	req := FetchRequest{
 		Topic: r.cfg.Topic, TopicID: r.cfg.TopicID, Partition: r.cfg.Partition, Leader: f.Leader, Follower: r.cfg.Broker,

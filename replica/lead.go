@@ -45,6 +45,7 @@ type term struct {
 	timer     *time.Timer
 	timerAt   time.Time // zero while it is not armed
 	waitedAt  time.Time // since when an append has gone unanswered; zero while there is none
+	answered  int64     // how far the disk had got then
 	appending int
 	refusals  int // proposals refused in a row
 	deleting  int // callers that wait for the followers' starts
@@ -168,6 +169,12 @@ func (r *Replica) logChanged() {
 	notified := r.update(func(t *term, now time.Time) {
 		t.isr.Appended(r.progress(), now)
 		r.news.Broadcast()
+		if !t.waitedAt.IsZero() {
+			r.watchDisk(t, now)
+		}
+		if r.log.Health().Stopped != nil { // the journal may have failed under those who wait
+			r.commits.Broadcast()
+		}
 	})
 	if !notified {
 		r.notify()
@@ -179,6 +186,7 @@ func (r *Replica) update(event func(t *term, now time.Time)) bool {
 	r.mu.Lock()
 	t := r.term
 	if t == nil {
+		r.stalled = r.stalled && (r.writing > 0 || r.writer.Busy())
 		r.mu.Unlock()
 		return false
 	}

@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"sync"
 
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
@@ -53,6 +54,7 @@ type Status struct {
 type Replica struct {
 	cfg       Config
 	log       *log.Log
+	writer    writer
 	logger    *slog.Logger
 	unwatch   func()
 	fetchLoop sync.WaitGroup
@@ -80,7 +82,7 @@ func Open(dir string, c Config) (*Replica, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Replica{cfg: c, log: l, logger: c.Log.Logger}
+	r := &Replica{cfg: c, log: l, writer: hidden.Of(l), logger: c.Log.Logger}
 	if r.logger == nil {
 		r.logger = slog.New(slog.DiscardHandler)
 	}
@@ -159,7 +161,7 @@ func (r *Replica) awaitQuiet(ctx context.Context) error {
 
 func (r *Replica) doneWriting() {
 	if r.writing--; r.writing == 0 {
-		r.stalled = false
+		r.stalled = r.stalled && r.writer.Busy()
 		r.quiet.Broadcast()
 	}
 }

@@ -9,24 +9,31 @@ import (
 	"github.com/partlog/partlog/record"
 )
 
+// writer is what a replica needs from behind its log.
+type writer interface {
+	AppendDetached(ctx context.Context, b record.Batch, to log.Target) (first int64, err error)
+	Flush()
+	Busy() bool
+	AwaitWrites()
+}
+
 // Append writes a batch to the leader's log, as [log.Log.AppendBatch] does. It is not committed until AwaitCommit
 // says so. Below MinISR nothing is written.
 func (r *Replica) Append(ctx context.Context, b record.Batch, to log.Target) (first int64, err error) {
-	t, err := r.admit(to.Epoch)
+	t, alone, err := r.admit(to.Epoch)
 	if err != nil {
 		return -1, err
 	}
-	first, err = r.log.AppendBatch(ctx, b, to)
-
+	if alone {
+		first, err = r.log.AppendBatch(ctx, b, to)
+	} else { // if its disk hangs, the caller must be free to go on with the next leader
+		first, err = r.writer.AppendDetached(ctx, b, to)
+	}
 	r.mu.Lock()
 	stalled := r.stalled
 	r.doneWriting()
 	if t.appending--; r.term == t && !t.waitedAt.IsZero() {
-		if t.appending == 0 {
-			t.waitedAt, r.stalled = time.Time{}, false
-		} else if err == nil { // a caller that gave up shows no progress
-			t.waitedAt, r.stalled = time.Now(), false
-		}
+		r.watchDisk(t, time.Now())
 		r.watchLag(t)
 	}
 	changed := stalled != r.stalled
@@ -37,20 +44,34 @@ func (r *Replica) Append(ctx context.Context, b record.Batch, to log.Target) (fi
 	return first, err
 }
 
-func (r *Replica) admit(epoch int32) (*term, error) {
+func (r *Replica) admit(epoch int32) (t *term, alone bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err := r.takesWrites(epoch); err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	t := r.term
+	t = r.term
 	r.writing++
 	t.appending++
 	if !t.isr.Alone() && t.waitedAt.IsZero() {
 		t.waitedAt = time.Now()
 		r.watchLag(t)
 	}
-	return t, nil
+	return t, t.isr.Alone(), nil
+}
+
+// watchDisk restarts the wait for the leader's own disk whenever that has answered, and ends it when nothing is left.
+func (r *Replica) watchDisk(t *term, now time.Time) {
+	answered := r.log.Synced()
+	if t.Sync.Lazy() {
+		_, answered = r.log.Offsets()
+	}
+	if t.appending == 0 && !r.writer.Busy() {
+		t.waitedAt, r.stalled = time.Time{}, false
+	} else if answered > t.answered && !t.waitedAt.IsZero() {
+		t.waitedAt, r.stalled = now, false
+	}
+	t.answered = answered
 }
 
 func (r *Replica) takesWrites(epoch int32) error {
@@ -66,6 +87,9 @@ func (r *Replica) takesWrites(epoch int32) error {
 // AwaitCommit waits until this leader has committed everything before next. It gives [log.ErrFenced] if the epoch
 // ends first and ErrNotEnoughReplicas if the ISR falls below MinISR; either way the records may yet be committed.
 func (r *Replica) AwaitCommit(ctx context.Context, epoch int32, next int64) error {
+	if r.log.Committed() < next {
+		r.writer.Flush()
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for r.term == nil || r.term.Epoch != epoch || r.term.isr.HighWatermark() < next {

@@ -97,7 +97,7 @@ func RemoveTree(t testing.TB, disk vfs.FS, dir string) {
 		}
 	}
 	require.NoError(t, disk.Remove(dir))
-	require.NoError(t, disk.SyncDir(filepath.Dir(dir)))
+	require.NoError(t, disk.SyncDir(filepath.Dir(filepath.Clean(dir))))
 }
 
 // StallSyncs holds each sync of a folder's log files until release.

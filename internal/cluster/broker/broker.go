@@ -9,6 +9,7 @@ import (
 
 	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/internal/storage/datadir"
+	"github.com/partlog/partlog/internal/storage/journal"
 )
 
 const (
@@ -26,6 +27,7 @@ type Broker struct {
 	set          *Set
 	dir          string
 	session      *registry.Session
+	journal      *journal.Journal
 	ctx          context.Context
 	cancel       context.CancelFunc
 	disk         *semaphore.Weighted

@@ -111,10 +111,12 @@ func (f *folder) step(assigned *Partition, leftovers []string) ([]string, error)
 		}
 		err := f.onDisk(func() error { return f.broker.sweep(name) })
 		failed = errors.Join(failed, err)
+		f.broker.releaseJournal(name)
 		return err == nil
 	})
 	if assigned != nil {
 		failed = errors.Join(failed, f.serve())
+		f.broker.releaseJournal(assigned.String())
 	}
 	return leftovers, failed
 }

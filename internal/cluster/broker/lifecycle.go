@@ -96,6 +96,9 @@ func (s *Set) start(ctx context.Context, ids ...int) error {
 		if err == nil {
 			found[i], err = datadir.ListReplicas(s.FS, b.dir)
 		}
+		if err == nil {
+			err = b.openJournal(found[i])
+		}
 		if err != nil {
 			return fmt.Errorf("start broker %d: %w", id, err)
 		}
@@ -179,7 +182,8 @@ func (s *Set) release(b *Broker) error {
 		}
 	}
 	_ = closing.Wait() // errs has them all
-	return errors.Join(errs...)
+	defer s.journalReaders[b.ID].Forget()
+	return errors.Join(errors.Join(errs...), b.journal.Close())
 }
 
 // BeginClose makes every call fail with ErrClosed from now on.
@@ -205,5 +209,6 @@ func (s *Set) Close(halted func()) (err error) {
 	for _, b := range running {
 		err = errors.Join(err, s.release(b))
 	}
+	s.restoreFormat()
 	return err
 }

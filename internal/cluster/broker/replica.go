@@ -97,7 +97,7 @@ func (r *Replica) openLog(dir string) (err error) {
 	key := r.Partition.Key
 	r.Replica, err = replica.Open(dir, replica.Config{
 		Topic: key.Topic, TopicID: key.TopicID, Partition: key.Partition, Broker: r.Broker.ID,
-		Log: r.config, Replicator: r.Broker.set.Replicator, Propose: r.propose, Notify: r.changed,
+		Log: r.linkJournal(r.config), Replicator: r.Broker.set.Replicator, Propose: r.propose, Notify: r.changed,
 	})
 	if err == nil {
 		r.unclean = r.Log().Health().Unclean

@@ -16,7 +16,9 @@ import (
 
 	"github.com/partlog/partlog/internal/cluster/budget"
 	"github.com/partlog/partlog/internal/cluster/registry"
+	"github.com/partlog/partlog/internal/storage/datadir"
 	"github.com/partlog/partlog/internal/storage/headroom"
+	"github.com/partlog/partlog/internal/storage/journal"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/replica"
@@ -26,6 +28,7 @@ import (
 // Config is what all brokers share.
 type Config struct {
 	Dir        string
+	Format     *datadir.Format
 	FS         *vfs.Limited
 	Headroom   *headroom.FS   // under FS
 	Budget     *budget.Budget // nil: none
@@ -44,12 +47,15 @@ type Config struct {
 type Set struct {
 	Config
 	Elections, ISRShrinks, ISRExpands atomic.Int64
+	// JournalBytes bounds each broker's journal. Only tests change it.
+	JournalBytes atomic.Int64
 
-	topics       atomic.Pointer[map[string][]*Partition]
-	running      []atomic.Pointer[Broker] // by id; nil while it is down
-	faults       atomic.Pointer[Faults]
-	incarnations atomic.Int64
-	closed       atomic.Bool
+	topics         atomic.Pointer[map[string][]*Partition]
+	running        []atomic.Pointer[Broker] // by id; nil while it is down
+	journalReaders []*journal.Reader        // by id, for logs that are opened read-only
+	faults         atomic.Pointer[Faults]
+	incarnations   atomic.Int64
+	closed         atomic.Bool
 
 	mu       sync.Mutex // held while replicas are assigned to brokers
 	changing []bool     // by id: it is being started or stopped
@@ -62,6 +68,10 @@ func NewSet(c Config) *Set {
 	brokers := c.Registry.View().Brokers
 	s := &Set{Config: c, running: make([]atomic.Pointer[Broker], brokers), changing: make([]bool, brokers)}
 	s.topics.Store(&map[string][]*Partition{})
+	s.JournalBytes.Store(journal.DefaultBytes)
+	for id := range brokers {
+		s.journalReaders = append(s.journalReaders, journal.NewReader(c.FS, datadir.Broker(c.Dir, id)))
+	}
 	return s
 }
 

@@ -104,6 +104,7 @@ func (b *Budget) claim(cost int64, allowance overdraft) (left int64, ok bool) {
 	settled := b.settled.Load() // before the room, so that a write that ends meanwhile is counted
 	room := b.room()
 	left = room.Free - (b.admitted.Add(cost) - cost - settled)
+	b.reclaimJournals(left - cost)
 	if ok = cost <= left+allowance(room, b.limit); ok {
 		left -= cost
 	} else {

@@ -31,7 +31,8 @@ const (
 // A Budget admits a write for all its replicas at once, so a follower is never refused. Working out the room takes a
 // Snapshot of every partition, so a part of it is handed out as credit. A nil Budget has no limit.
 type Budget struct {
-	Refusals atomic.Int64 // batches
+	Refusals       atomic.Int64 // batches
+	RetireJournals func()       // called when room is short. It must not block
 
 	limit    int64
 	snapshot func() Snapshot

@@ -24,7 +24,10 @@ func (p *Partition) Admit(ctx context.Context, b record.Batch, extra int, drains
 	cost = budget.Cost(len(b)+extra, len(p.Replicas.State().Replicas), p.Replicas.SegmentBytes())
 	write := budget.Write{
 		Cost: cost, Drains: drains,
-		MakeRoom:    func() { e.Cleanup.MakeRoom(ctx, e.Brokers.Partitions("")) },
+		MakeRoom: func() {
+			e.Brokers.AwaitJournals(ctx)
+			e.Cleanup.MakeRoom(ctx, e.Brokers.Partitions(""))
+		},
 		DeletesKeys: func() bool { return t.Settings.Compact && onlyTombstones(b, &e.Codecs) },
 	}
 	if err := e.Budget.Admit(ctx, write); errors.Is(err, vfs.ErrDiskFull) {

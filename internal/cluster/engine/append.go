@@ -2,12 +2,14 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/partlog/partlog/internal/cluster/leader"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/record"
+	"github.com/partlog/partlog/vfs"
 )
 
 // An Append is one batch on its way to being committed. Start writes it and Await waits for the commit, so one
@@ -47,6 +49,14 @@ func (a *Append) Start(ctx context.Context, p *Partition, b record.Batch, to par
 	}
 }
 
+// Flush begins the leader's sync, which Await would do too. A caller that has started appends on several brokers
+// flushes them all first, so that their syncs overlap.
+func (a *Append) Flush() {
+	if a.refusal == nil {
+		a.write.Flush()
+	}
+}
+
 // AwaitLeader waits for the leader that Start wrote to. It reports false if Await would have to wait for another.
 func (a *Append) AwaitLeader(ctx context.Context) bool {
 	return a.refusal != nil || a.write.AwaitLeader(ctx)
@@ -59,6 +69,10 @@ func (a *Append) Await(ctx context.Context) (record.Location, error) {
 		return p.Key.Unwritten(), a.refusal
 	}
 	at, err := a.write.Await(ctx)
+	if err != nil && errors.Is(err, vfs.ErrDiskFull) && !errors.Is(err, log.ErrUnknownOutcome) && p.Topic.engine.Brokers.AwaitJournals(ctx) {
+		a.write.Restart(ctx) // a journal has given its room back
+		at, err = a.write.Await(ctx)
+	}
 	if a.cost > 0 {
 		p.Topic.engine.Budget.Settle(a.cost)
 	}

@@ -78,11 +78,12 @@ func Open(ctx context.Context, c Config) (*Engine, error) {
 			return nil, err
 		}
 		e.Budget = budget.New(c.MaxDiskBytes, func() budget.Snapshot { return e.Brokers.Usage() }, c.FS.Bytes)
+		e.Budget.RetireJournals = func() { e.Brokers.RetireJournals() }
 		c.Registry.UseBudget(e.Budget.Afford)
 	}
 	e.Cleanup = cleanup.New(brokers, e.Budget, &e.Codecs, c.Logger)
 	e.Brokers = broker.NewSet(broker.Config{
-		Dir: c.Dir, FS: c.FS, Headroom: c.Headroom, Budget: e.Budget, Registry: c.Registry, Replicator: c.Replicator,
+		Dir: c.Dir, Format: c.Format, FS: c.FS, Headroom: c.Headroom, Budget: e.Budget, Registry: c.Registry, Replicator: c.Replicator,
 		Codecs: &e.Codecs, Logger: c.Logger, OnServe: e.served, OnClose: e.Cleanup.Closing, OnApply: e.Cleanup.Apply,
 	})
 	e.topics.Store(&map[string]*Topic{})

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/partlog/partlog/internal/cluster/lineage"
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/replica"
@@ -54,6 +55,16 @@ func (a *Append) Start(ctx context.Context, t *Tracker, b record.Batch, target T
 		a.end(fmt.Errorf("%s: %w: a batch of %d bytes at offset %d", t.Key, record.ErrInvalid, len(b), target.Offset))
 	} else if l, _ := t.Current(false); l.Replica != nil && ctx.Err() == nil { // Await meets the error again
 		a.write(ctx, l)
+	}
+}
+
+// Restart is Start again, after an error that left nothing written.
+func (a *Append) Restart(ctx context.Context) { a.Start(ctx, a.tracker, a.batch, a.target) }
+
+// Flush has the journal of the leader that Start wrote to begin its sync.
+func (a *Append) Flush() {
+	if a.pending {
+		hidden.Of(a.leader.Log()).Flush()
 	}
 }
 

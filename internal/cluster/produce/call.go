@@ -128,18 +128,27 @@ func (c *call) partFor(number int) *part {
 // write starts every part and then awaits them, on the caller's goroutine. Only parts that wait for a sync of their
 // own or for a new leader get goroutines, so that those waits overlap.
 func (c *call) write() {
-	if len(c.parts) == 1 || !c.topic.Settings.Sync.Lazy() {
-		c.todo = append(c.todo, c.parts...)
-	} else {
-		for _, p := range c.parts {
+	if len(c.parts) == 1 {
+		c.start(c.parts[0])
+		c.finish(c.parts[0])
+		return
+	}
+	lazy := c.topic.Settings.Sync.Lazy()
+	for _, p := range c.parts {
+		if lazy || p.partition.Replicas.SharesSync(p.builder.Len()) {
 			c.start(p)
 		}
-		for _, p := range c.parts {
-			if p.err == nil && p.append.AwaitLeader(c.ctx) {
-				c.finish(p)
-			} else {
-				c.todo = append(c.todo, p)
-			}
+	}
+	for _, p := range c.parts {
+		if p.started && !lazy {
+			p.append.Flush()
+		}
+	}
+	for _, p := range c.parts {
+		if p.started && p.append.AwaitLeader(c.ctx) {
+			c.finish(p)
+		} else {
+			c.todo = append(c.todo, p)
 		}
 	}
 	for range min(len(c.todo), mostWorkers) - 1 {

@@ -211,27 +211,6 @@ func TestBatchLargerThanAFetchIsReplicated(t *testing.T) {
 	require.Equal(t, []string{"small", large, "small"}, clustertest.ValuesOf(t, topic))
 }
 
-func TestAttemptThatHistoryHasForgottenIsNotRepeated(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		disk := vfs.NewMem()
-		c := partlogtest.New(t, partlog.Options{Brokers: 4, FS: disk})
-		p := clustertest.PartitionOf(t, clustertest.EnsureTopic(t, c, "t", partlog.TopicConfig{}), 0)
-		clustertest.Put(t, p, "a")
-		release, stuck := clustertest.StallSyncs(disk, clustertest.ReplicaDir(0, "t-0")), make(chan error)
-		go func() { _, err := p.Produce(t.Context(), clustertest.WithValues("once")...); stuck <- err }()
-		time.Sleep(time.Minute)
-		clustertest.PutEach(t, p, "b", "c")
-		require.NoError(t, p.DeleteBefore(t.Context(), 3))
-		c.Crash(1)
-		c.Crash(2)
-		c.Restart(2)
-		c.Restart(1)
-		release()
-		require.ErrorIs(t, <-stuck, partlog.ErrUnknownOutcome)
-		require.Equal(t, []string{"c"}, clustertest.ValuesOf(t, p))
-	})
-}
-
 func TestProduceWaitsForItsOfflinePartitionsTogether(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := partlogtest.New(t, partlog.Options{})

@@ -40,7 +40,7 @@ func open(s *broker.Set, p *broker.Partition, id int, config log.Config) (*repli
 	if err != nil {
 		return nil, err
 	}
-	config.ReadOnly, config.FS, config.Codecs = true, s.FS, s.Codecs
+	config = s.ReadOnlyConfig(id, config)
 	return replica.Open(dir, replica.Config{Topic: p.Key.Topic, TopicID: p.Key.TopicID, Partition: p.Key.Partition, Broker: id, Log: config})
 }
 

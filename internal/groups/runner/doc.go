@@ -16,8 +16,8 @@
 //
 // A lane holds a window of its partition's records:
 //
-//	 head              scan              tail
-//	  │ ▶ ✓ ✓ ▶ ✓ … ▶ ✓ │ · · · · · · · · │      ✓ done   ▶ running   … behind its key   · not looked at
+//	head              scan              tail
+//	 │ ▶ ✓ ✓ ▶ ✓ … ▶ ✓ │ · · · · · · · · │      ✓ done   ▶ running   … behind its key   · not looked at
 //
 // A record that must wait for a retry or for Later's time is parked, and so is each later record of its key. Only its
 // offset and a few facts stay in memory, and the source reads it again when it is due. The commit goes up to the oldest

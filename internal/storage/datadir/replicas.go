@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/partlog/partlog/internal/storage/journal"
 	"github.com/partlog/partlog/internal/storage/sidefile"
 	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/record"
@@ -71,7 +72,7 @@ func namesReplica(name string) bool {
 	return i > 0 && i+1 < len(name) && strings.Trim(name[i+1:], "0123456789") == ""
 }
 
-// Measure adds up the lengths of the metadata and of the replicas' files.
+// Measure adds up the lengths of the metadata, the journals and the replicas' files.
 func Measure(disk vfs.FS, dir string, brokers int) (total int64, err error) {
 	note := func(failed error) {
 		if !errors.Is(failed, fs.ErrNotExist) && !errors.Is(failed, fs.ErrPermission) { // gone, or not ours
@@ -87,6 +88,9 @@ func Measure(disk vfs.FS, dir string, brokers int) (total int64, err error) {
 		add(dir, name)
 	}
 	for id := range brokers {
+		for _, name := range journal.Files {
+			add(Broker(dir, id), name)
+		}
 		folders, failed := disk.List(Broker(dir, id))
 		note(failed)
 		for _, folder := range folders {

@@ -31,6 +31,9 @@ type State struct {
 	Gaps      bool // offsets may be missing without any damage
 	Rewritten bool // they may be missing in sealed segments, whatever Gaps says
 	Producers bool // some batch may have a producer id
+	// Journaled says that the broker's journal may have bytes that the active segment lacks, tagged with Rewrites.
+	// JournalLost says that it could not be read when they were wanted.
+	Journaled, JournalLost bool
 
 	Start, Committed, Cleaned int64
 
@@ -47,17 +50,13 @@ type State struct {
 }
 
 const (
-	stateKind     = "PLST"
-	slotStride    = 4096 // a disk may tear or lose a whole page
-	numbers       = 14
-	slotBody      = 8 * (2 + numbers)
-	slotSize      = sidefile.Overhead + slotBody
-	flagClean     = 1
-	flagGaps      = 2
-	flagRewritten = 4
-	flagProducers = 8
-	maxBytes      = 1<<31 - 1
-	maxLooks      = 10
+	stateKind  = "PLST"
+	slotStride = 4096 // a disk may tear or lose a whole page
+	numbers    = 14
+	slotBody   = 8 * (2 + numbers)
+	slotSize   = sidefile.Overhead + slotBody
+	maxBytes   = 1<<31 - 1
+	maxLooks   = 10
 )
 
 func (s *State) numbers() [numbers]*int64 {
@@ -67,19 +66,17 @@ func (s *State) numbers() [numbers]*int64 {
 	}
 }
 
+// flags are the bits of one number, from the lowest.
+func (s *State) flags() [6]*bool {
+	return [...]*bool{&s.Clean, &s.Gaps, &s.Rewritten, &s.Producers, &s.Journaled, &s.JournalLost}
+}
+
 func (s *State) appendSlot(dst []byte, serial uint64) []byte {
 	var flags uint64
-	if s.Clean {
-		flags |= flagClean
-	}
-	if s.Gaps {
-		flags |= flagGaps
-	}
-	if s.Rewritten {
-		flags |= flagRewritten
-	}
-	if s.Producers {
-		flags |= flagProducers
+	for bit, set := range s.flags() {
+		if *set {
+			flags |= 1 << bit
+		}
 	}
 	body := make([]byte, 0, slotBody)
 	body = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(body, serial), flags)
@@ -98,8 +95,9 @@ func decodeSlot(slot []byte) (s State, serial uint64, err error) {
 		return State{}, 0, fmt.Errorf("%w: slot of %d bytes", record.ErrCorrupt, len(body))
 	}
 	serial, flags := binary.BigEndian.Uint64(body), binary.BigEndian.Uint64(body[8:])
-	s.Clean, s.Gaps, s.Rewritten = flags&flagClean != 0, flags&flagGaps != 0, flags&flagRewritten != 0
-	s.Producers = flags&flagProducers != 0
+	for bit, set := range s.flags() {
+		*set = flags&(1<<bit) != 0
+	}
 	for i, n := range s.numbers() {
 		*n = int64(binary.BigEndian.Uint64(body[8*(2+i):]))
 	}

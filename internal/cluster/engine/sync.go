@@ -1,0 +1,49 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/partlog/partlog/internal/cluster/leader"
+	"github.com/partlog/partlog/log"
+)
+
+// Sync returns once the committed offsets below next are durable on every in-sync replica, whatever the topic's
+// sync policy.
+func (p *Partition) Sync(ctx context.Context, next int64) error {
+	if !p.Replicas.Topic().EverLazy { // committed means synced
+		return nil
+	}
+	return p.leaders.Do(ctx, func(leader.Leader) error {
+		for {
+			var behind []*log.Log
+			for _, id := range p.Replicas.State().ISR {
+				if r := p.Replicas.Replica(id); r != nil {
+					if _, end := r.Log().Offsets(); r.Log().Synced() < min(next, end) {
+						behind = append(behind, r.Log())
+					}
+				}
+			}
+			if err := syncAll(ctx, behind); err != nil || behind == nil {
+				return err
+			}
+		}
+	})
+}
+
+// syncAll leaves the syncs to run on if ctx ends.
+func syncAll(ctx context.Context, logs []*log.Log) (err error) {
+	results := make(chan error, len(logs))
+	for _, l := range logs {
+		go func() { results <- l.Sync() }()
+	}
+	for range logs {
+		select {
+		case failed := <-results:
+			err = cmp.Or(err, failed)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return err
+}
