@@ -54,7 +54,7 @@ func TestADeletedLockFileLetsNoSecondWriterIn(t *testing.T) {
 		for secondName, second := range writers {
 			for diskName, disk := range map[string]vfs.FS{"os": vfs.OS(), "mem": vfs.NewMem()} {
 				t.Run(firstName+" then "+secondName+" on "+diskName, func(t *testing.T) {
-					dir := t.TempDir()
+					dir := map[string]string{"os": t.TempDir(), "mem": clustertest.MemDir}[diskName]
 					makeCluster(t, disk, dir)
 					owner, err := first.open(disk, dir)
 					require.NoError(t, err)
