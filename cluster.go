@@ -120,6 +120,7 @@ func Open(dir string, o Options) (*Cluster, error) {
 		return nil, errors.Join(err, folder.Close())
 	}
 	c.hiddenEngine, c.inspector = hidden.New(c.engine), inspect.New(c.engine)
+	hidden.Shelve(&c.engine.Above, c.controller)
 	c.transactions = txn.Open(ctx, c.engine)
 	if err := c.openGroups(ctx, o.Coordinator); err != nil {
 		return nil, errors.Join(err, c.transactions.Close(c.engine.Close), folder.Close())

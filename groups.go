@@ -9,6 +9,7 @@ import (
 	"github.com/partlog/partlog/group"
 	"github.com/partlog/partlog/internal/cluster/engine"
 	"github.com/partlog/partlog/internal/cluster/registry"
+	"github.com/partlog/partlog/internal/cluster/txn"
 	"github.com/partlog/partlog/internal/groups/consumer"
 	"github.com/partlog/partlog/internal/groups/membership"
 	"github.com/partlog/partlog/internal/groups/offsets"
@@ -146,11 +147,19 @@ func (c *Cluster) openGroups(ctx context.Context, coordinator *group.Coordinator
 	store := &offsets.Store{Append: g.appendOffsets, Partition: g.offsetsPartition, Logger: c.engine.Logger, Exists: func(topic string, id int64) bool {
 		return g.partition(Position{Topic: topic, TopicID: id}) != nil
 	}}
-	if g.Session, err = membership.Open(ctx, coordinator, membership.Host{Topic: g.topic, Offsets: store, Logger: c.engine.Logger}); err != nil {
+	host := membership.Host{Topic: g.topic, Offsets: store, Logger: c.engine.Logger, BeforeLoad: func(commits *offsets.Table) {
+		c.transactions.Watch(func(e txn.Ended) {
+			if e.Partition.Topic == registry.OffsetsTopic {
+				commits.EndTransaction(e.Producer, e.Committed)
+			}
+		})
+	}}
+	if g.Session, err = membership.Open(ctx, coordinator, host); err != nil {
 		return err
 	}
 	g.unwatch = c.engine.Watch(g.TopicsChanged)
 	c.groups = g
+	hidden.Shelve(&c.engine.Above, g.Session)
 	return nil
 }
 

@@ -22,7 +22,7 @@ var ErrConfigMismatch = errors.New("the topic exists with another config")
 const Forever time.Duration = -1
 
 const (
-	maxPartitions       = 10_000
+	maxPartitions       = registry.MaxPartitions
 	defaultReplicas     = 3
 	defaultBatchBytes   = 16 << 20
 	defaultTombstoneAge = 24 * time.Hour

@@ -39,6 +39,7 @@ type part = hidden.Field[inside]
 // inside is what a cluster uses of its controller, beyond the exported calls.
 type inside struct {
 	hidden.Part[registry.Controller]
+	owner *Controller
 }
 
 // ConfigOf returns a topic's settings, with their defaults filled in.
@@ -47,6 +48,7 @@ func (*inside) ConfigOf(t *registry.Topic) TopicConfig { return configOf(t) }
 // New returns a controller for partlog.Options.
 func New(c Config) (*Controller, error) {
 	controller := &Controller{place: c.Place}
+	hidden.Of(controller).owner = controller
 	config := &hidden.Of(controller).Config
 	config.Store, config.CreateStaged = c.Store, controller.createStaged
 	return controller, nil

@@ -143,7 +143,7 @@ func (c *Controller) apply(ctx context.Context, r *registry.Registry, old *regis
 		}
 		e.Alter(old.Name, func(t *registry.Topic) {
 			t.EverLazy, t.WasCompacted = t.EverLazy || cfg.Sync.Lazy(), t.WasCompacted || t.Settings.Compact && !cfg.Compact
-			t.Settings, t.Partitioner, t.Staged = settings, cfg.Partitioner, old.Staged
+			t.Settings, t.Partitioner, t.Staged, t.Kafka = settings, cfg.Partitioner, old.Staged, old.Kafka
 			if len(plan) > 0 && old.ID != 0 {
 				t.GrownFrom = append(slices.Clip(t.GrownFrom), len(t.Partitions))
 			}

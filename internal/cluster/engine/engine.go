@@ -18,6 +18,7 @@ import (
 	"github.com/partlog/partlog/internal/cluster/leader"
 	"github.com/partlog/partlog/internal/cluster/lookup"
 	"github.com/partlog/partlog/internal/cluster/registry"
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/storage/datadir"
 	"github.com/partlog/partlog/internal/storage/headroom"
 	"github.com/partlog/partlog/internal/topicpart"
@@ -48,6 +49,7 @@ type Engine struct {
 	Budget  *budget.Budget // nil: none
 	Cleanup *cleanup.Scheduler
 	Codecs  record.Codecs
+	Above   hidden.Shelf // the cluster's parts that the Kafka listener shares
 	// Deletions holds back DeleteBefore.
 	Deletions wake.Gate
 	// Coordinator is the transactions', which lies above this package. txn.Of gives it its type.

@@ -19,6 +19,9 @@ const stateKind = "REGS"
 // MaxBrokers bounds a cluster: each broker is a folder and a copy of the data on one machine.
 const MaxBrokers = 1000
 
+// MaxPartitions bounds the partitions of a cluster's topics, in all.
+const MaxPartitions = 10_000
+
 // encode reuses the bytes of each topic that has not changed.
 func encode(v *View) ([]byte, error) {
 	state := fmt.Appendf(nil, `{"brokers":%d,"firstID":%d,"nextID":%d,`, v.Brokers, v.FirstID, v.NextID)

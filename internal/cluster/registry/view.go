@@ -55,6 +55,7 @@ type Topic struct {
 	WasCompacted bool                  `json:"wasCompacted,omitempty"` // Compact was turned off, so its replicas may differ
 	Staged       bool                  `json:"staged,omitempty"`       // hidden while it is filled, and dropped at the next start
 	GrownFrom    []int                 `json:"grownFrom,omitempty"`    // its earlier numbers of partitions, under which keys went elsewhere
+	Kafka        map[string]string     `json:"kafka,omitempty"`        // the settings as Kafka's clients gave them
 	Partitions   []*election.Partition `json:"partitions"`
 
 	Internal    bool                  `json:"-"` // it is among InternalTopics

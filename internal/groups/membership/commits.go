@@ -31,11 +31,15 @@ func (s *Session) enqueue(g *groupState, kind offsets.Kind, next []record.Positi
 			g.ownership.endSave(topicpart.Of(p))
 		}
 		g.announce()
-		s.unpin(g)
-		if s.writing--; s.writing == 0 && s.ctx.Err() != nil {
-			s.attachment.Detach()
-		}
+		s.endWrite(g)
 	}, updates...), nil
+}
+
+func (s *Session) endWrite(g *groupState) {
+	s.unpin(g)
+	if s.writing--; s.writing == 0 && s.ctx.Err() != nil {
+		s.attachment.Detach()
+	}
 }
 
 // Seek sets a group's commits for these partitions, forwards or backwards. It

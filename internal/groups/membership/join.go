@@ -70,6 +70,12 @@ func (m *Member) Rejoin(ctx context.Context, c MemberConfig) (*Member, error) {
 func (s *Session) admit(ctx context.Context, m *Member, c MemberConfig, topics []Topic) (*Member, error) {
 	var first *rebalance
 	err := s.administer(ctx, c.Group, func(g *groupState) error {
+		s.mu.Lock()
+		err := s.awaitWire(ctx, g)
+		s.mu.Unlock()
+		if err != nil {
+			return err
+		}
 		if s.Members(g.name) >= maxMembers {
 			return fmt.Errorf("group %q: %w: it has %d members, which is the limit", g.name, record.ErrInvalid, maxMembers)
 		}
@@ -78,6 +84,9 @@ func (s *Session) admit(ctx context.Context, m *Member, c MemberConfig, topics [
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		if err := s.awaitWire(ctx, g); err != nil {
+			return err
+		}
 		if s.ctx.Err() != nil {
 			return errClosed
 		}

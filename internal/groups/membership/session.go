@@ -31,7 +31,9 @@ type Host struct {
 	// Offsets is used if the coordinator has no store of its own. Failing to load it does
 	// not fail Open, so that the host can still repair it; calls that need commits try again.
 	Offsets group.OffsetStore
-	Logger  *slog.Logger // nil: silent
+	// BeforeLoad, if set, lets the host tell the table of transactions that end while it loads.
+	BeforeLoad func(*offsets.Table)
+	Logger     *slog.Logger // nil: silent
 }
 
 // A Session is a coordinator's service to one host, from Open to Close. It is
@@ -65,6 +67,8 @@ type groupState struct {
 
 	rebalance *rebalance // changes that wait for a plan
 	planning  bool
+
+	wireState
 }
 
 // Open loads a coordinator's commits, and has it serve host until the session is closed.
@@ -88,6 +92,9 @@ func Open(ctx context.Context, c *group.Coordinator, host Host) (*Session, error
 		store = host.Offsets
 	}
 	s.Offsets = offsets.NewTable(s.ctx, store, host.Topic)
+	if host.BeforeLoad != nil {
+		host.BeforeLoad(s.Offsets)
+	}
 	if err := s.Offsets.Load(ctx); err != nil {
 		if s.config.Offsets != nil {
 			s.Close()
@@ -129,7 +136,7 @@ func (s *Session) Groups() []string {
 	defer s.mu.Unlock()
 	names := s.Offsets.Groups()
 	for name, g := range s.groups {
-		if len(g.members) > 0 {
+		if len(g.members)+g.wireMembers > 0 {
 			names = append(names, name)
 		}
 	}
@@ -137,12 +144,12 @@ func (s *Session) Groups() []string {
 	return slices.Compact(names)
 }
 
-// Members counts a group's members.
+// Members counts a group's members, of either kind.
 func (s *Session) Members(group string) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if g := s.groups[group]; g != nil {
-		return len(g.members)
+		return len(g.members) + g.wireMembers
 	}
 	return 0
 }
@@ -160,7 +167,7 @@ func (s *Session) pin(name string) *groupState {
 
 // unpin keeps an empty group that has commits, so that its member and lease ids are not issued again.
 func (s *Session) unpin(g *groupState) {
-	if g.pins--; g.pins == 0 && len(g.members) == 0 && !s.Offsets.Has(g.name) {
+	if g.pins--; g.pins == 0 && len(g.members)+g.wireMembers == 0 && !s.Offsets.Has(g.name) {
 		delete(s.groups, g.name)
 	}
 }

@@ -12,6 +12,8 @@
 //	page's key       │ 2 │ topic id 8 │ partition 4 │ page number 8 │ group … │
 //	its value        │ 2 │ page … │
 //
+// A Kafka client's commit may have metadata, which follows the topic after a zero byte, in a folder of format 2.
+//
 // The first byte is a version. A higher one is refused with [errors.ErrUnsupported]: skipping it would make a group
 // read its records again.
 package offsets
@@ -20,6 +22,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/partlog/partlog/internal/groups/unfinished"
 	"github.com/partlog/partlog/internal/topicpart"
@@ -57,11 +60,14 @@ type entry struct {
 	next     record.Position // with no Topic in a tombstone
 	frontier record.Position
 	checksum uint64
+	metadata string
 }
 
 func (e *entry) isTombstone() bool { return e.page == "" && e.next.Topic == "" }
 
-func (e *entry) needsFormat2() bool { return e.number != noPage || e.frontier.Offset > 0 }
+func (e *entry) needsFormat2() bool {
+	return e.number != noPage || e.frontier.Offset > 0 || e.metadata != ""
+}
 
 func (e *entry) appendKey(b []byte) []byte {
 	if e.number == noPage {
@@ -78,6 +84,8 @@ func (e *entry) appendValue(b []byte) []byte {
 		return nil
 	case e.number != noPage:
 		return append(append(b, frontierVersion), e.page...)
+	case e.metadata != "": // such a commit forgets the frontier
+		return append(appendFixed(b, plainVersion, e.next.Offset, e.next.Epoch), e.next.Topic+"\x00"+e.metadata...)
 	case e.frontier.Offset == 0:
 		return append(appendFixed(b, plainVersion, e.next.Offset, e.next.Epoch), e.next.Topic...)
 	}
@@ -132,6 +140,9 @@ func (e *entry) parseValue(b []byte) error {
 	f, err := parseField(b, frontierSize)
 	if err != nil {
 		return err
+	}
+	if topic, metadata, _ := strings.Cut(f.name, "\x00"); topic != "" && metadata != "" && f.extra == nil {
+		f.name, e.metadata = topic, metadata
 	}
 	at := topicpart.Key{Topic: f.name, TopicID: e.topicID, Partition: e.partition}
 	e.next = at.At(f.long, f.short)

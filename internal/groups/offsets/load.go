@@ -14,6 +14,7 @@ import (
 type replayed struct {
 	commits map[commitKey]entry
 	pages   map[commitKey]map[int64]unfinished.Page
+	pending map[commitKey][]pendingCommit // in Kafka clients' open transactions, and not overtaken
 }
 
 // Load replays the partition.
@@ -29,7 +30,15 @@ func (s *Store) Load(ctx context.Context) (map[string][]record.Position, error) 
 	commits := map[string][]record.Position{}
 	written := map[string]partitionSet{}
 	past := map[commitKey]*unfinished.Stored{}
+	metadata, pending := map[commitKey]string{}, map[string][]pendingCommit{}
 	var orphans []entry
+	for key, open := range newest.pending {
+		pending[key.group] = append(pending[key.group], open...)
+		if written[key.group] == nil {
+			written[key.group] = partitionSet{}
+		}
+		written[key.group][topicpart.Of(open[0].next)] = struct{}{}
+	}
 	for key, e := range newest.commits {
 		if !s.Exists(e.next.Topic, e.topicID) {
 			continue
@@ -39,6 +48,9 @@ func (s *Store) Load(ctx context.Context) (map[string][]record.Position, error) 
 		}
 		written[key.group][topicpart.Of(e.next)] = struct{}{}
 		commits[key.group] = append(commits[key.group], e.next)
+		if e.metadata != "" {
+			metadata[key] = e.metadata
+		}
 		if e.frontier.Offset > 0 || len(newest.pages[key]) > 0 {
 			past[key], err = unfinished.Load(e.next.Offset, e.frontier, e.checksum, newest.pages[key])
 			if err != nil && s.Logger != nil {
@@ -65,22 +77,28 @@ func (s *Store) Load(ctx context.Context) (map[string][]record.Position, error) 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.written, s.past, s.orphans = written, past, orphans
+	s.metadata, s.pending = metadata, pending
 	return commits, nil
 }
 
 // replay reads to the high watermark as of the call, or fails. After a partial read a group would seem to have no commit.
 func replay(ctx context.Context, p *partition.Partition) (replayed, error) {
-	newest := replayed{map[commitKey]entry{}, map[commitKey]map[int64]unfinished.Page{}}
+	newest := replayed{map[commitKey]entry{}, map[commitKey]map[int64]unfinished.Page{}, map[commitKey][]pendingCommit{}}
 	return newest, feed.Replay(ctx, p, func(r *record.Record, open int64) error {
 		e, err := decode(r.Key, r.Value)
 		if err == nil && open < 0 {
 			newest.put(e)
+		} else if err == nil && e.next.Topic != "" {
+			newest.pending[e.commitKey] = append(newest.pending[e.commitKey], pendingCommit{open, change{next: e.next, metadata: e.metadata}})
 		}
 		return err
 	})
 }
 
 func (r replayed) put(e entry) {
+	if e.number == noPage {
+		delete(r.pending, e.commitKey)
+	}
 	switch {
 	case e.number == noPage && e.isTombstone():
 		delete(r.commits, e.commitKey)

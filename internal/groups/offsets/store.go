@@ -33,6 +33,10 @@ type Store struct {
 	written map[string]partitionSet          // where each group may have a commit
 	past    map[commitKey]*unfinished.Stored // what is known past the commits; none is idle
 	orphans []entry                          // tombstones for deleted topics, which the next saves write
+
+	// What Load found of Kafka's clients, until the Table takes it.
+	metadata map[commitKey]string
+	pending  map[string][]pendingCommit
 }
 
 // A Batch is one step of a group's progress, to be written whole or not at all.
@@ -48,7 +52,11 @@ type change struct {
 	next   record.Position
 	member *unfinished.Update // of an Advance
 	lost   record.Position    // of a Rewind: where the lost tail began
+
+	metadata string // of a Kafka client's commit
 }
+
+func (c change) deletes() bool { return c.next.Offset < 0 }
 
 // Save replaces commits, and forgets what was known past them. It writes one batch, so a crash leaves all or none.
 func (s *Store) Save(ctx context.Context, group string, next []record.Position) error {
@@ -129,13 +137,13 @@ func (s *Store) plan(group string, kind Kind, changes []change) ([]entry, []pend
 	var updates []pendingUpdate
 	for _, c := range changes {
 		commit := entry{commitKey: keyOf(group, topicpart.Of(c.next)), number: noPage}
-		if kind != Delete {
-			commit.next = c.next
+		if kind != Delete && !c.deletes() {
+			commit.next, commit.metadata = c.next, c.metadata
 		}
 		if stored := s.past[commit.commitKey]; stored != nil || c.member != nil {
 			stored = cmp.Or(stored, new(unfinished.Stored))
 			u := c.update(kind, stored)
-			updates = append(updates, pendingUpdate{u, commit.commitKey, c.next.Offset, stored})
+			updates = append(updates, pendingUpdate{u, commit.commitKey, max(c.next.Offset, 0), stored})
 			commit.frontier, commit.checksum = u.Frontier, stored.Checksum(u)
 			for _, number := range slices.Sorted(maps.Keys(u.Pages)) {
 				if page := (entry{commitKey: commit.commitKey, number: number, page: u.Pages[number]}); page.isTombstone() {
@@ -207,8 +215,15 @@ func (s *Store) write(ctx context.Context, entries []entry) error {
 	return s.writeBatch(ctx, entries)
 }
 
-func (s *Store) writeBatch(ctx context.Context, entries []entry) (err error) {
-	var b Batch
+func (s *Store) writeBatch(ctx context.Context, entries []entry) error {
+	b, err := encode(entries)
+	if err != nil {
+		return err
+	}
+	return s.Append(ctx, b)
+}
+
+func encode(entries []entry) (b Batch, err error) {
 	var builder record.Builder
 	var r record.Record
 	now := time.Now()
@@ -219,11 +234,8 @@ func (s *Store) writeBatch(ctx context.Context, entries []entry) (err error) {
 		b.NeedsFormat2 = b.NeedsFormat2 || e.needsFormat2()
 	}
 	commits, finishErr := builder.Finish(record.None, nil)
-	if err = cmp.Or(err, finishErr); err != nil {
-		return err
-	}
 	b.Commits = commits
-	return s.Append(ctx, b)
+	return b, cmp.Or(err, finishErr)
 }
 
 // Unfinished yields the records that a group has listed as unfinished, by topic, partition and offset.

@@ -39,6 +39,7 @@ type Table struct {
 	mu     sync.Mutex
 	groups map[string]commits  // none is empty
 	queues map[string][]*Write // a group has an entry while its writer runs
+	wireState
 }
 
 // NewTable returns a table that has yet to be loaded. Once ctx has ended, its waits and writes fail with ctx's cause.
@@ -115,6 +116,7 @@ func (t *Table) load(ctx context.Context, again bool) error {
 	changed := t.groups
 	maps.Copy(changed, groups)
 	t.groups, t.loaded = groups, true
+	t.loadWire()
 	t.mu.Unlock()
 	for name := range changed {
 		t.tellWatchers(name)

@@ -31,6 +31,7 @@ type Write struct {
 	kind     Kind
 	next     commits
 	updates  map[topicpart.Key]*unfinished.Update
+	task     func() error // if set, it runs in place of the call
 	resolved []func()
 	done     chan struct{}
 	err      error // set before done is closed
@@ -82,8 +83,15 @@ func (t *Table) Await(ctx context.Context, w *Write) error {
 	return w.err
 }
 
-// AwaitAll waits until every write has resolved. Nothing may be enqueued meanwhile.
-func (t *Table) AwaitAll() { t.writers.Wait() }
+// AwaitAll waits until every write has resolved. The table's context must have ended, and Enqueue may not be called.
+func (t *Table) AwaitAll() {
+	t.mu.Lock() // EndTransaction starts no writer after this
+	busy := len(t.queues) > 0
+	t.mu.Unlock()
+	if busy {
+		t.writers.Wait()
+	}
+}
 
 // runWriter works off one group's queue. It has its own goroutine, so that a write resolves even if its caller gives up.
 func (t *Table) runWriter(group string) {
@@ -94,7 +102,9 @@ func (t *Table) runWriter(group string) {
 		queue[0], t.queues[group] = nil, queue[1:]
 		changes := w.changes(t.groups[group], t.Remembers())
 		t.mu.Unlock()
-		if len(changes) > 0 || w.kind == Delete {
+		if w.task != nil {
+			w.err = w.task()
+		} else if len(changes) > 0 || w.kind == Delete {
 			w.err = t.save(w, changes)
 		}
 		for _, resolved := range w.resolved {
@@ -130,15 +140,33 @@ func (t *Table) save(w *Write, changes []change) error {
 		}
 		return fmt.Errorf("group %q: store commits: %w", w.group, err)
 	}
+	t.apply(w, changes, func() { t.supersede(w, changes) })
+	return nil
+}
+
+// apply changes memory, and runs also under the same hold of the mutex.
+func (t *Table) apply(w *Write, changes []change, also func()) {
 	t.mu.Lock()
+	also()
 	c := t.groups[w.group]
+	if w.kind == Delete {
+		for at := range c {
+			delete(t.metadata, keyOf(w.group, at))
+		}
+	}
 	if c == nil || w.kind == Delete {
 		c = commits{}
 		t.groups[w.group] = c
 	}
 	before := len(c)
 	for _, changed := range changes {
-		c.put(changed.next)
+		at := topicpart.Of(changed.next)
+		if c.put(changed.next); changed.deletes() {
+			delete(c, at)
+		}
+		if delete(t.metadata, keyOf(w.group, at)); changed.metadata != "" && !changed.deletes() {
+			t.metadata[keyOf(w.group, at)] = changed.metadata
+		}
 	}
 	if sweepDue(before, len(c)) {
 		keys := slices.Collect(maps.Keys(c))
@@ -147,6 +175,7 @@ func (t *Table) save(w *Write, changes []change) error {
 		t.mu.Lock()
 		for _, k := range keys {
 			delete(c, k)
+			delete(t.metadata, keyOf(w.group, k))
 		}
 	}
 	if len(c) == 0 {
@@ -154,7 +183,6 @@ func (t *Table) save(w *Write, changes []change) error {
 	}
 	t.mu.Unlock()
 	t.tellWatchers(w.group)
-	return nil
 }
 
 // sweepDue says when to look for commits in deleted topics: whenever a group's number of commits reaches a power of two.

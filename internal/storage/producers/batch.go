@@ -35,6 +35,7 @@ const (
 )
 
 const (
+	flagAppendTime    = 1 << 3
 	flagTransactional = 1 << 4
 	flagControl       = 1 << 5
 	flagDeleteHorizon = 1 << 6
@@ -71,7 +72,23 @@ func Sign(b record.Batch, p Producer, sequence int32, transactional bool) {
 	if b[atAttributes+1] &^= flagTransactional; transactional {
 		b[atAttributes+1] |= flagTransactional
 	}
-	binary.BigEndian.PutUint32(b[atCRC:], crc32.Checksum(b[atAttributes:], crc32.MakeTable(crc32.Castagnoli)))
+	binary.BigEndian.PutUint32(b[atCRC:], checksum(b))
+}
+
+func checksum(b record.Batch) uint32 {
+	return crc32.Checksum(b[atAttributes:], crc32.MakeTable(crc32.Castagnoli))
+}
+
+// ChecksumHolds tells a client's batch that was damaged on its way from one that makes no sense.
+func ChecksumHolds(b record.Batch) bool { return binary.BigEndian.Uint32(b[atCRC:]) == checksum(b) }
+
+// HasAppendTime reports whether a batch says that its time is a broker's.
+func HasAppendTime(b record.Batch) bool { return b[atAttributes+1]&flagAppendTime != 0 }
+
+// SetMaxTime corrects a batch's greatest time, in place.
+func SetMaxTime(b record.Batch, millis int64) {
+	binary.BigEndian.PutUint64(b[atMaxTime:], uint64(millis))
+	binary.BigEndian.PutUint32(b[atCRC:], checksum(b))
 }
 
 // Filter is [record.Filter], but the result stays its producer's, and part of its transaction.
