@@ -24,6 +24,7 @@ type Cluster struct {
 	disk    *vfs.Mem
 	engine  *engine.Engine
 	faults  *faults.Injector
+	port    *port // shared with the clusters before and after a PowerCut
 }
 
 // New opens a cluster that t.Cleanup closes. Options.FS is nil, or a *vfs.Mem of the caller's for faults of its own.
@@ -54,7 +55,7 @@ func open(t testing.TB, o partlog.Options, backups vfs.FS) *Cluster {
 	})
 	e := *hidden.Of(cluster)
 	e.BackupFS = backups
-	return &Cluster{Cluster: cluster, t: t, options: o, disk: disk, engine: e, faults: faults.New(e)}
+	return &Cluster{Cluster: cluster, t: t, options: o, disk: disk, engine: e, faults: faults.New(e), port: new(port)}
 }
 
 func (c *Cluster) must(what string, err error) {
@@ -105,5 +106,8 @@ func (c *Cluster) PowerCut() *Cluster {
 	c.disk.PowerCut(dir, nil)
 	_ = c.Close() // its disk is gone
 	c.disk.Revive(dir)
-	return open(c.t, c.options, c.engine.BackupFS)
+	next := open(c.t, c.options, c.engine.BackupFS)
+	next.port = c.port
+	next.port.moveTo(next)
+	return next
 }

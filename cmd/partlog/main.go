@@ -23,6 +23,8 @@ import (
 
 	"github.com/alecthomas/kong"
 	"golang.org/x/term"
+
+	"github.com/partlog/partlog"
 )
 
 type commands struct {
@@ -44,6 +46,7 @@ type commands struct {
 	Delete  deleteCommand  `cmd:"" group:"write" help:"Delete a topic, or with --group a group."`
 	Repair  repairCommand  `cmd:"" group:"write" help:"Mend what verify finds, and list the offsets that could not be saved."`
 	Import  importCommand  `cmd:"" group:"write" help:"Create a topic from a stopped Kafka broker's partition folders."`
+	Serve   serveCommand   `cmd:"" group:"write" help:"Let Kafka's clients attach. Creates the cluster if it is missing. With --read-only it works beside the application."`
 }
 
 const (
@@ -99,6 +102,9 @@ func run(ctx context.Context, args []string, std streams) (exit int) {
 	}
 	c := &console{streams: std, json: all.JSON, out: bufio.NewWriterSize(std.out, 64<<10)}
 	if err := cmp.Or(command.Run(c), c.out.Flush()); err != nil {
+		if hint := throughListener(command.Selected().Name); hint != "" && errors.Is(err, partlog.ErrLocked) {
+			err = fmt.Errorf("%w. Or, if it has a Kafka listener, use that: %s", err, hint)
+		}
 		if cause := context.Cause(ctx); cause != nil { // which names the signal
 			err = errors.New(strings.ReplaceAll(err.Error(), context.Canceled.Error(), cause.Error()))
 		}

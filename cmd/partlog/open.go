@@ -25,6 +25,7 @@ const (
 	reading access = iota
 	writing
 	mending // writing, where damage is no news
+	serving // reading, with the listener's warnings
 )
 
 // use runs work on a cluster that must exist.
@@ -36,13 +37,13 @@ func (a clusterArg) use(c *console, mode access, work func(*partlog.Cluster) err
 }
 
 func (a clusterArg) open(c *console, mode access, work func(*partlog.Cluster) error) error {
-	if mode != reading {
+	options := partlog.Options{ReadOnly: mode == reading || mode == serving}
+	if !options.ReadOnly {
 		if err := checkOwner(a.Dir, os.Geteuid()); err != nil {
 			return err
 		}
 	}
-	options := partlog.Options{ReadOnly: mode == reading}
-	if mode == writing { // only the log tells of a tail that was cut, or of an import that stopped at an open transaction
+	if mode == writing || mode == serving { // only the log tells of a tail that was cut, or of an import that stopped at an open transaction
 		options.Logger = slog.New(slog.NewTextHandler(c.err, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	}
 	stop := c.showProgress("opening", nil)

@@ -53,7 +53,7 @@ func TestPackagesImportOnlyLowerLayers(t *testing.T) {
 			require.NotContains(t, all[layer], higher, "%q uses %q", layer, higher)
 		}
 	}
-	forTests := []string{"/internal/clustertest", "/internal/integration", "/internal/project", "/internal/rapidtest", "/internal/sim"}
+	forTests := []string{"/internal/clustertest", "/internal/integration", "/internal/project", "/internal/rapidtest", "/internal/sim", "/kafkaserver/internal/wiretest"}
 	for found := range all {
 		name := strings.TrimPrefix(found, module)
 		known := slices.Contains(layers, found) || slices.Contains(forTests, name) || strings.HasPrefix(name, "/examples/") || strings.HasPrefix(name, "/kafka/internal/")
@@ -63,7 +63,7 @@ func TestPackagesImportOnlyLowerLayers(t *testing.T) {
 
 func TestRootLinksOnlyTheCoreDependencies(t *testing.T) {
 	linked := list(t, `{{.ImportPath}} {{with .Module}}{{.Path}}{{end}}`, "-deps", ".")
-	require.NotContains(t, linked, "net/http")
+	require.NotContains(t, linked, "net")
 	require.NotContains(t, linked, "testing")
 	require.NotContains(t, linked, module+"/internal/cluster/faults")
 	for path, from := range linked {

@@ -27,9 +27,9 @@ var (
 // surroundings is what a snippet may take for granted.
 const surroundings = `package manual
 import (
-	"context"; "errors"; "expvar"; "fmt"; "log/slog"; "testing"; "testing/synctest"; "time"
+	"context"; "errors"; "expvar"; "fmt"; "log/slog"; "net"; "testing"; "testing/synctest"; "time"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"` + module + `"; "` + module + `/kafka"; "` + module + `/partition"; "` + module + `/partlogtest"
+	"` + module + `"; "` + module + `/kafka"; "` + module + `/kafkaserver"; "` + module + `/partition"; "` + module + `/partlogtest"
 )
 var (
 	ctx      context.Context

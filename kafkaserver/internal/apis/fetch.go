@@ -1,0 +1,214 @@
+package apis
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/partlog/partlog/internal/cluster/engine"
+	"github.com/partlog/partlog/internal/wake"
+	"github.com/partlog/partlog/record"
+)
+
+const (
+	maxFetchBytes = 15 << 20 // with the headers, a response still fits a buffer of 16 MiB
+	// maxFetchWait frees the connection of a client that has gone, which shows only when it is answered.
+	maxFetchWait  = 30 * time.Second
+	readCommitted = 1
+)
+
+// A fetch is one request's reading.
+type fetch struct {
+	*call
+	committedOnly bool
+	maxBytes      int
+	sources       []source
+
+	bytes  int  // of the batches in the response
+	failed bool // a partition has an error, which is not held back
+	full   bool // there is more to read than fits
+}
+
+type source struct {
+	kmsg.FetchRequestTopicPartition
+	partition *engine.Partition // nil if it is missing
+	missing   error
+	out       *kmsg.FetchResponseTopicPartition
+}
+
+func (c *call) fetch(req *kmsg.FetchRequest, resp *kmsg.FetchResponse) {
+	if req.SessionEpoch != 0 && req.SessionEpoch != -1 { // the response's id of 0 declines every session
+		resp.ErrorCode = kerr.FetchSessionIDNotFound.Code
+		return
+	}
+	f := &fetch{call: c, committedOnly: req.IsolationLevel == readCommitted, maxBytes: min(max(int(req.MaxBytes), 0), maxFetchBytes)}
+	wanted, headers := 0, 64
+	resp.Topics = make([]kmsg.FetchResponseTopic, len(req.Topics))
+	for i, t := range req.Topics {
+		outs := make([]kmsg.FetchResponseTopicPartition, len(t.Partitions))
+		resp.Topics[i] = kmsg.FetchResponseTopic{Topic: t.Topic, Partitions: outs}
+		headers += 8 + len(t.Topic) + 64*len(outs)
+		for j, q := range t.Partitions {
+			p, err := c.partition(t.Topic, q.Partition)
+			f.sources = append(f.sources, source{q, p, err, &outs[j]})
+			wanted = min(wanted+min(max(int(q.PartitionMaxBytes), 0), f.maxBytes), f.maxBytes)
+		}
+	}
+	f.maxBytes = wanted
+	if c.hangUp = f.run(int(req.MinBytes), min(millis(req.MaxWaitMillis), maxFetchWait)); c.hangUp == nil {
+		c.exchange.Grow(headers + f.bytes)
+	}
+}
+
+// run reads until there is enough to answer with, or the wait is over. While it waits it holds no batches.
+func (f *fetch) run(minBytes int, wait time.Duration) error {
+	enough := func() bool { return f.bytes >= minBytes || f.failed || f.full || len(f.sources) == 0 }
+	if err := f.read(); err != nil || enough() || wait <= 0 {
+		return err
+	}
+	woken := make(chan struct{}, 1)
+	watched, _ := distinct(f.partitions(), itself)
+	for _, p := range watched {
+		defer p.Reader.Watch(func() { wake.Offer(woken) })()
+	}
+	waiting, cancel := context.WithTimeout(f.ctx, wait)
+	defer cancel()
+	for {
+		over := waiting.Err() != nil
+		if err := f.read(); err != nil || enough() || over {
+			return err
+		}
+		f.drop()
+		select {
+		case <-woken:
+		case <-waiting.Done():
+		}
+	}
+}
+
+func (f *fetch) partitions() []*engine.Partition {
+	all := make([]*engine.Partition, len(f.sources))
+	for i, s := range f.sources {
+		all[i] = s.partition
+	}
+	return all
+}
+
+func (f *fetch) drop() {
+	for _, s := range f.sources {
+		s.out.RecordBatches = nil
+	}
+	f.exchange.Keep(0)
+}
+
+// read fills in the response. A first batch that outgrows the reservation is read again under a larger one.
+func (f *fetch) read() error {
+	for reserved := f.maxBytes; ; reserved = f.bytes {
+		f.drop()
+		if err := f.exchange.Reserve(f.ctx, reserved); err != nil {
+			return err
+		}
+		f.bytes, f.failed, f.full = 0, false, false
+		for i := range f.sources {
+			f.readOne(&f.sources[i])
+		}
+		if f.bytes <= max(reserved, unreservedBytes) {
+			f.exchange.Keep(f.bytes)
+			return nil
+		}
+	}
+}
+
+// unreservedBytes is too little to read twice for.
+const unreservedBytes = 16 << 10
+
+func (f *fetch) readOne(s *source) {
+	out := s.out
+	*out = kmsg.NewFetchResponseTopicPartition()
+	out.Partition, out.HighWatermark, out.RecordBatches = s.Partition, -1, []byte{} // librdkafka cannot take null
+	err := s.missing
+	if err == nil {
+		err = checkEpoch(s.partition, s.CurrentLeaderEpoch)
+	}
+	if err == nil {
+		err = f.readBatches(s)
+	}
+	if err != nil {
+		out.ErrorCode, f.failed = readCode(err), true
+	}
+	f.bytes += len(out.RecordBatches)
+}
+
+func (f *fetch) readBatches(s *source) error {
+	room := min(max(int(s.PartitionMaxBytes), 0), f.maxBytes-f.bytes)
+	for from := s.FetchOffset; ; {
+		to := int64(math.MaxInt64)
+		if room < record.HeaderSize && f.bytes > 0 {
+			to = from // only the watermarks
+		}
+		got, err := fetchStored(s.partition, from, to, max(room, 1), f.committedOnly)
+		if err != nil {
+			return err
+		}
+		s.out.HighWatermark, s.out.LastStableOffset, s.out.LogStartOffset = got.HighWatermark, got.Stable, got.First
+		end := got.HighWatermark
+		if f.committedOnly {
+			end, s.out.AbortedTransactions = got.Stable, []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
+		}
+		// Some clients stall on a response with no record at or after their offset, as compaction may leave.
+		batches := f.skipSpent(got.Batches, s.FetchOffset, got.Next >= end)
+		if len(batches) == 0 && got.Next > from && got.Next < end {
+			from = got.Next
+			continue
+		}
+		got.Batches = wholeBatches(batches, room, f.bytes == 0)
+		f.full = f.full || got.Next < end || len(got.Batches) < len(batches)
+		if len(got.Batches) == 0 {
+			return nil
+		}
+		if s.out.RecordBatches = got.Batches; 2*len(got.Batches) < len(batches) { // or the rest would stay in memory too
+			s.out.RecordBatches = append([]byte(nil), got.Batches...)
+		}
+		if f.committedOnly {
+			for _, a := range got.Aborted() {
+				s.out.AbortedTransactions = append(s.out.AbortedTransactions, kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: a.Producer, FirstOffset: a.First})
+			}
+		}
+		return nil
+	}
+}
+
+// skipSpent drops the leading batches that have no record at or after an offset. At the end of the log it keeps the last
+// one, from which clients learn where to go on.
+func (f *fetch) skipSpent(batches []byte, offset int64, atEnd bool) []byte {
+	for {
+		b, rest, err := record.Cut(batches)
+		if err != nil || atEnd && len(rest) == 0 {
+			return batches
+		}
+		if b.Count() > 0 && (b.Base() >= offset || int64(b.Count()) == b.Next()-b.Base()) {
+			return batches
+		}
+		if _, found := f.firstFrom(b, offset); found {
+			return batches
+		}
+		batches = rest
+	}
+}
+
+// wholeBatches returns those that fit the room. A response's first is sent whatever its size, so that its client gets on.
+func wholeBatches(batches []byte, room int, first bool) []byte {
+	size := 0
+	for {
+		b, _, err := record.Cut(batches[size:])
+		if err != nil || size+len(b) > room && (size > 0 || !first) {
+			return batches[:size]
+		}
+		if size += len(b); size == len(batches) {
+			return batches
+		}
+	}
+}
