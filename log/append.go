@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -23,6 +24,7 @@ type Target struct {
 	Skip   bool  // Offset may lie past the end, which leaves a gap
 
 	anyEpoch bool
+	origin   *byte // of a batch that is written from a copy
 }
 
 // Append writes the records as one batch, all or nothing, and returns the first
@@ -184,7 +186,7 @@ func (l *Log) prepareAppend(b record.Batch, t Target) (first int64, journaled bo
 	if first > math.MaxInt64-offsets {
 		return -1, false, l.fail(record.ErrInvalid, "no room for %d offsets from %d", offsets, first)
 	}
-	if err := l.derived.Admit(b, first+offsets); err != nil {
+	if err := l.derived.Admit(b, cmp.Or(t.origin, &b[0]), first+offsets); err != nil {
 		return -1, false, err
 	}
 	l.useEpoch()

@@ -13,6 +13,7 @@ func (l *Log) appendDetached(ctx context.Context, b record.Batch, t Target) (fir
 	if err := cmp.Or(l.checkAppend(b, t), l.admit(ctx, t)); err != nil {
 		return -1, err
 	}
+	t.origin = &b[0]
 	w := &waiter{batch: b, target: t, detached: true, wake: make(chan struct{})}
 	l.turns.mu.Lock()
 	l.turns.waiting = append(l.turns.waiting, w)

@@ -37,6 +37,7 @@ type backup struct {
 	dir    string
 	topics map[string]*engine.TopicState // those that it holds
 	copies map[topicpart.Key]*partitionCopy
+	cutoff *cutoff // nil unless a read-only cluster has transactions
 }
 
 // Write puts one replica of each partition, and metadata to match, in a new or empty folder.
@@ -66,9 +67,9 @@ func (b *backup) writeOrRemove(ctx context.Context) error {
 		return err
 	}
 	if b.engine.Registry.ReadOnly() {
-		err = b.copyInTurn(ctx)
-	} else {
-		err = b.copyAnInstant(ctx)
+		err = b.copyBesideWriter(ctx)
+	} else if err = b.copyAnInstant(ctx); err == nil {
+		err = b.endTransactions(ctx)
 	}
 	if err == nil {
 		err = b.writeMetadata(ctx)

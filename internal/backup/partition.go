@@ -8,10 +8,14 @@ import (
 
 	"github.com/partlog/partlog/internal/cluster/engine"
 	"github.com/partlog/partlog/internal/cluster/feed"
+	"github.com/partlog/partlog/internal/cluster/lineage"
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/storage/datadir"
+	"github.com/partlog/partlog/internal/storage/producers"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/record"
+	"github.com/partlog/partlog/replica"
 	"github.com/partlog/partlog/vfs"
 )
 
@@ -30,7 +34,8 @@ type partitionCopy struct {
 
 	bounds engine.Bounds // that the log has, or is being brought to
 	next   int64
-	begun  bool // the log holds the offsets before next
+	begun  bool                    // the log holds the offsets before next
+	open   []producers.Transaction // in the log
 }
 
 // restartAt has the next copy drop what the log holds.
@@ -46,7 +51,29 @@ func (c *partitionCopy) write(use func(*log.Log) error) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(use(to), to.Close())
+	err = use(to)
+	c.open = hidden.Of(to).Seam().Producers().Open()
+	return errors.Join(err, to.Close())
+}
+
+// read has the log open for one reader.
+func (c *partitionCopy) read(use func(*partition.Partition) error) error {
+	r, err := replica.Open(c.dir, replica.Config{Log: log.Config{FS: c.disk, ReadOnly: true}})
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	config := c.source.Reader.Config()
+	config.Leader, config.Poll = func() (*replica.Replica, error) { return r, nil }, nil
+	return use(partition.New(config))
+}
+
+// appendTo adds a batch of the backup's own to a copy.
+func appendTo(to *log.Log, batch record.Batch) error {
+	_, end := to.Offsets()
+	batch.Stamp(end, lineage.EpochAt(to.Epochs(), end))
+	defer to.Commit(batch.Next())
+	return to.Copy(log.Chunk{Batches: batch, Next: batch.Next()})
 }
 
 // copyTo goes on to a position. Unless it is nil, watch hears of each read.

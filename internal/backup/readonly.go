@@ -8,19 +8,36 @@ import (
 
 	"github.com/partlog/partlog/internal/cluster/engine"
 	"github.com/partlog/partlog/internal/cluster/feed"
-	"github.com/partlog/partlog/internal/cluster/lineage"
 	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/internal/groups/offsets"
 	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/record"
-	"github.com/partlog/partlog/replica"
 )
+
+// copyBesideWriter starts again if the writer's transactions have spoilt the copy.
+func (b *backup) copyBesideWriter(ctx context.Context) (err error) {
+	for range mostTries {
+		if err = b.copyInTurn(ctx); !errors.Is(err, errOvertaken) {
+			break
+		}
+		b.cutoff = nil
+		for _, t := range b.topics {
+			if err := b.dropTopic(t); err != nil {
+				return err
+			}
+		}
+	}
+	return err
+}
 
 // copyInTurn copies another process's cluster. The commits go first, so that none is past the records, or past what
 // its group's handlers wrote. Queues are next, because their groups' commits may have to be raised.
 func (b *backup) copyInTurn(ctx context.Context) error {
+	if err := b.copyDecisions(ctx); err != nil {
+		return err
+	}
 	for _, due := range []func(*engine.TopicState) bool{
 		func(t *engine.TopicState) bool { return t.Internal },
 		func(t *engine.TopicState) bool { return len(t.Settings.UntilConsumedBy) > 0 },
@@ -38,6 +55,12 @@ func (b *backup) copyInTurn(ctx context.Context) error {
 			}
 		}
 	}
+	if err := b.confirmCutoff(ctx); err != nil {
+		return err
+	}
+	if err := b.endTransactions(ctx); err != nil {
+		return err
+	}
 	return b.raiseCommits(ctx)
 }
 
@@ -47,7 +70,12 @@ func (b *backup) copyTopic(ctx context.Context, topic *engine.Topic, t *engine.T
 	for n := range t.Partitions {
 		c, err := b.copyOf(t, n)
 		if err == nil {
-			err = c.write(func(to *log.Log) error { return c.copyPresent(ctx, to) })
+			err = c.write(func(to *log.Log) error {
+				if err := c.copyPresent(ctx, to); err != nil {
+					return err
+				}
+				return b.cutoff.apply(ctx, c, to)
+			})
 		}
 		if err != nil && errors.Is(topic.Err(), log.ErrNotFound) {
 			return b.dropTopic(t)
@@ -101,13 +129,12 @@ func (b *backup) raiseCommits(ctx context.Context) error {
 	if len(raised) == 0 || err != nil {
 		return err
 	}
+	if b.cutoff != nil && b.cutoff.cut { // what the groups wrote for those records may have been cut off
+		return errOvertaken
+	}
 	return c.write(func(to *log.Log) (err error) {
 		store.Append = func(_ context.Context, b offsets.Batch) error {
-			batch := b.Commits
-			_, end := to.Offsets()
-			batch.Stamp(end, lineage.EpochAt(to.Epochs(), end))
-			defer to.Commit(batch.Next())
-			return to.Copy(log.Chunk{Batches: batch, Next: batch.Next()})
+			return appendTo(to, b.Commits)
 		}
 		for group, positions := range raised {
 			err = errors.Join(err, store.Advance(ctx, group, positions))
@@ -149,15 +176,12 @@ func (b *backup) overtakenCommits(ctx context.Context, commits *partitionCopy, s
 }
 
 // loadCopied reads the commits in a copy of the offsets topic.
-func (c *partitionCopy) loadCopied(ctx context.Context, store *offsets.Store) (map[string][]record.Position, error) {
-	r, err := replica.Open(c.dir, replica.Config{Log: log.Config{FS: c.disk, ReadOnly: true}})
-	if err != nil {
-		return nil, err
-	}
-	defer r.Close()
-	config := c.source.Reader.Config()
-	config.Leader, config.Poll = func() (*replica.Replica, error) { return r, nil }, nil
-	return loadCommits(ctx, partition.New(config), store)
+func (c *partitionCopy) loadCopied(ctx context.Context, store *offsets.Store) (commits map[string][]record.Position, err error) {
+	err = c.read(func(p *partition.Partition) error {
+		commits, err = loadCommits(ctx, p, store)
+		return err
+	})
+	return commits, err
 }
 
 func loadCommits(ctx context.Context, p *partition.Partition, store *offsets.Store) (map[string][]record.Position, error) {

@@ -80,7 +80,7 @@ func (p *Partition) SyncTo(ctx context.Context, next record.Position) error {
 	if err := check(); err != nil {
 		return err
 	}
-	if _, err := p.syncISR(); err != nil {
+	if err := p.Sync(ctx, next.Offset); err != nil {
 		return err
 	}
 	return check()

@@ -19,7 +19,7 @@ type Table struct {
 
 	mu     sync.Mutex
 	locked map[uint64][]chan struct{} // who waits for each, longest first
-	// The batches whose keys are locked for them, by their first byte. True for a transaction's.
+	// The batches whose keys are locked for them, by their origins. True for a transaction's.
 	passes map[*byte]bool
 }
 
@@ -130,18 +130,18 @@ type Guard struct {
 }
 
 // Owns implements [derived.Guard].
-func (g *Guard) Owns(b record.Batch) bool {
+func (g *Guard) Owns(origin *byte) bool {
 	g.Table.mu.Lock()
 	defer g.Table.mu.Unlock()
-	return g.Table.passes[&b[0]]
+	return g.Table.passes[origin]
 }
 
 // Admit implements [derived.Guard]. A writer that it refuses queues for the locks itself, so that no stream of
 // transactions can starve it.
-func (g *Guard) Admit(b record.Batch) error {
+func (g *Guard) Admit(b record.Batch, origin *byte) error {
 	t := g.Table
 	t.mu.Lock()
-	_, passes := t.passes[&b[0]]
+	_, passes := t.passes[origin]
 	idle := len(t.locked) == 0
 	t.mu.Unlock()
 	if passes || idle {
@@ -151,7 +151,7 @@ func (g *Guard) Admit(b record.Batch) error {
 	if err := keys.AddKeysOf(g.TopicID, b); err != nil || !keys.anyLocked() {
 		return err
 	}
-	keys.Pass(b)
+	keys.batches = []*byte{origin}
 	return &derived.Locked{Lock: func(ctx context.Context) error { return keys.lock(ctx, false) }, Unlock: keys.Unlock}
 }
 

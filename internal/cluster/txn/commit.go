@@ -199,6 +199,9 @@ func (p *plan) writeBatches(ctx context.Context, producer producers.Producer) (e
 			to.append.Start(ctx, to.partition, to.batch, partition.Target{})
 		}
 		for _, to := range round {
+			to.append.Flush()
+		}
+		for _, to := range round {
 			if to.at, to.err = to.append.Await(ctx); to.err == nil {
 				lazy.add(to.partition, to.next())
 			} else if err == nil {

@@ -161,6 +161,9 @@ func mark(ctx context.Context, markers []marker) (err error) {
 		m.append.Admitted = true
 		m.append.Start(ctx, m.partition, m.Batch(now, time.Time{}), partition.Target{})
 	}
+	for i := range markers {
+		markers[i].append.Flush()
+	}
 	var lazy syncs
 	for i := range markers {
 		m := &markers[i]

@@ -3,6 +3,7 @@ package txn_test
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -196,7 +197,7 @@ func (r rig) holdWrites(folder string, from int64) (release func()) {
 	released := make(chan struct{})
 	var writes atomic.Int64
 	r.Disk.Intercept(func(call vfs.Call) error {
-		if call.Op == vfs.OpWrite && strings.Contains(call.Path, "/"+folder+"/") && strings.HasSuffix(call.Path, ".log") && writes.Add(1) >= from {
+		if call.Op == vfs.OpWrite && filepath.Dir(call.Path) == clustertest.ReplicaDir(0, folder) && strings.HasSuffix(call.Path, ".log") && writes.Add(1) >= from {
 			<-released
 		}
 		return nil

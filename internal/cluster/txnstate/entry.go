@@ -58,7 +58,6 @@ type Entry struct {
 	Producer producers.Producer `json:"producer"`
 	Previous producers.Producer `json:"previous"` // who asked for Producer, and may ask again
 	Phase    Phase              `json:"phase"`
-	Serial   int32              `json:"serial"` // counts the decisions
 	Timeout  time.Duration      `json:"timeout"`
 
 	Began      time.Time       `json:"began,omitzero"`
@@ -167,7 +166,7 @@ func (e Entry) decide(commit bool, now time.Time) Entry {
 	if e.Phase = PrepareAbort; commit {
 		e.Phase = PrepareCommit
 	}
-	e.Serial, e.Updated = (e.Serial+1)&math.MaxInt32, now
+	e.Updated = now
 	return e
 }
 
@@ -208,7 +207,7 @@ func (e Entry) Idle(now time.Time) bool { return e.Phase != Ongoing && now.Sub(e
 
 // Marker is what ends the decided transaction in each of its partitions.
 func (e Entry) Marker() producers.Marker {
-	return producers.Marker{Producer: e.Producer, Commit: e.commits(), Serial: e.Serial}
+	return producers.Marker{Producer: e.Producer, Commit: e.commits()}
 }
 
 // Verdict gives the marker for a transaction that is found open in a partition, and that no Transact call is at work on.
@@ -230,12 +229,4 @@ func (e Entry) Verdict(open producers.Producer, partition topicpart.Key) (produc
 // Abort is the marker of one of Transact's transactions that has no decision. Its epoch fences any batch that is late.
 func Abort(p producers.Producer) producers.Marker {
 	return producers.Marker{Producer: producers.Producer{ID: p.ID, Epoch: min(p.Epoch, LastEpoch) + 1}}
-}
-
-// Covers reports whether a commit marker's decision had been made when e was the producer's entry.
-func (e Entry) Covers(m producers.Marker) bool {
-	if e.Name != "" {
-		return m.Serial <= e.Serial
-	}
-	return e.commits() && m.Epoch <= e.Producer.Epoch
 }

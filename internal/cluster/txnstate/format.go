@@ -62,3 +62,30 @@ func (all Entries) Apply(r *record.Record) error {
 	all[string(r.Key)] = e
 	return nil
 }
+
+// Of returns a producer's entry, or the zero one.
+func (all Entries) Of(id int64) Entry {
+	if e, ok := all.decisionOf(id); ok {
+		return e
+	}
+	for _, e := range all {
+		if e.Producer.ID == id {
+			return e
+		}
+	}
+	return Entry{}
+}
+
+func (all Entries) decisionOf(id int64) (Entry, bool) {
+	e, ok := all[string(Entry{Producer: producers.Producer{ID: id}}.Key())]
+	return e, ok
+}
+
+// HasProducer reports whether some entry is that producer's.
+func (all Entries) HasProducer(id int64) bool { return all.Of(id).Phase != "" }
+
+// Commits reports whether one of Transact's transactions has its decision.
+func (all Entries) Commits(p producers.Producer) bool {
+	e, ok := all.decisionOf(p.ID)
+	return ok && p.Epoch <= e.Producer.Epoch
+}

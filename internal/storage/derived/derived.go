@@ -10,12 +10,13 @@ import (
 	"github.com/partlog/partlog/record"
 )
 
-// A Guard keeps appends away from keys that a transaction has locked. It must not block.
+// A Guard keeps appends away from keys that a transaction has locked. It must not block. A batch's origin is
+// the first byte of its writer's memory, of which the log may have made a copy.
 type Guard interface {
 	// Owns reports whether a batch is a transaction's, which keeps its locks until the batch is committed.
-	Owns(b record.Batch) bool
+	Owns(origin *byte) bool
 	// Admit refuses a batch that writes a locked key.
-	Admit(b record.Batch) error
+	Admit(b record.Batch, origin *byte) error
 }
 
 // Locked is a Guard's refusal. The batch is admitted between Lock, which waits for its keys, and Unlock.
@@ -75,18 +76,18 @@ func (s *Seam) View(highWatermark int64) producers.View {
 func (s *Seam) Inspects(b record.Batch) bool { return b.ProducerID() >= 0 || s.guard.Load() != nil }
 
 // Admit is called in the log's turn, before a leader writes a batch that will end at next.
-func (s *Seam) Admit(b record.Batch, next int64) error {
+func (s *Seam) Admit(b record.Batch, origin *byte, next int64) error {
 	if b.ProducerID() >= 0 {
 		if err := s.Producers().Check(b); err != nil {
 			return err
 		}
 	}
 	g := s.guard.Load()
-	if g == nil || b.IsControl() || g.Owns(b) {
+	if g == nil || b.IsControl() || g.Owns(origin) {
 		return nil
 	}
 	s.unlocked.Store(next) // first, so that whoever locks a key either is seen below or sees this
-	return g.Admit(b)
+	return g.Admit(b, origin)
 }
 
 // Guard makes g the guard of a leader's epoch. It is for a caller that has locked some keys: once the log is committed

@@ -6,8 +6,8 @@
 //	key    │ version = 0 │ 0: abort, 1: commit │
 //	       │      2      │          2          │
 //
-//	value  │ version = 0 │ serial (Kafka's coordinator epoch) │
-//	       │      2      │                 4                  │
+//	value  │ version = 0 │ coordinator epoch = 0 │
+//	       │      2      │           4           │
 package producers
 
 import (
@@ -104,7 +104,6 @@ func Filter(b record.Batch, with *record.Codecs, horizon time.Time, keep func(*r
 type Marker struct {
 	Producer
 	Commit bool
-	Serial int32 // tells the transactions of one epoch apart
 }
 
 // Batch encodes the marker. With a horizon, compaction may drop it from that time on.
@@ -121,8 +120,8 @@ func (m Marker) Batch(written, horizon time.Time) record.Batch {
 	}
 	b = append(b, 0, 0) // the record's length, which is set below, and its attributes
 	b = binary.AppendVarint(b, written.UnixMilli()-baseTime)
-	b = append(b, 0, 4<<1, 0, 0, 0, kind, 6<<1, 0, 0) // the offset delta, the key, and the value's length and version
-	b = append(binary.BigEndian.AppendUint32(b, uint32(m.Serial)), 0)
+	b = append(b, 0, 4<<1, 0, 0, 0, kind)    // the offset delta, and the key
+	b = append(b, 6<<1, 0, 0, 0, 0, 0, 0, 0) // the value, and no headers
 	b[record.HeaderSize] = byte(len(b)-record.HeaderSize-1) << 1
 
 	binary.BigEndian.PutUint32(b[atLength:], uint32(len(b)-atEpoch))
@@ -146,11 +145,10 @@ func MarkerOf(b record.Batch) (Marker, bool) {
 		}
 		rest = rest[n:]
 	}
-	const keyAndValue = 4 + 1 + 6
-	if len(rest) < keyAndValue || binary.BigEndian.Uint16(rest[2:]) > 1 {
+	if len(rest) < 4 || binary.BigEndian.Uint16(rest[2:]) > 1 {
 		return Marker{}, false
 	}
-	return Marker{Of(b), rest[3] == 1, int32(binary.BigEndian.Uint32(rest[7:]))}, true
+	return Marker{Of(b), rest[3] == 1}, true
 }
 
 // sequenceAfter counts on from a sequence number. They wrap to 0.
