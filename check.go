@@ -18,6 +18,7 @@ type Damage struct {
 
 // Verify checks the metadata and every checksum, index and side file of every replica, and that the in-sync replicas
 // agree. It runs beside writers, and on a read-only cluster. The error is for a check that could not be made.
+// A replica whose disk fails or hangs is a Damage, and the others are still checked.
 //
 // Verify itself writes nothing, but a running replica that is found damaged is rebuilt from a healthy one.
 func (c *Cluster) Verify(ctx context.Context) ([]Damage, error) {

@@ -18,6 +18,7 @@ import (
 	"github.com/partlog/partlog/internal/cluster/txn"
 	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/storage/datadir"
+	"github.com/partlog/partlog/internal/storage/diskwatch"
 	"github.com/partlog/partlog/internal/storage/headroom"
 	"github.com/partlog/partlog/replica"
 	"github.com/partlog/partlog/vfs"
@@ -101,7 +102,8 @@ func Open(dir string, o Options) (*Cluster, error) {
 	if o.MaxOpenFiles > 1 && !o.ReadOnly {
 		o.MaxOpenFiles-- // for the headroom files, which are outside the bound
 	}
-	disk := vfs.Limit(spare, vfs.Limits{OpenFiles: o.MaxOpenFiles})
+	watch := diskwatch.New(spare, dir)
+	disk := vfs.Limit(watch, vfs.Limits{OpenFiles: o.MaxOpenFiles})
 	folder, err := datadir.Open(disk, dir, o.ReadOnly)
 	if err != nil {
 		return nil, err
@@ -112,7 +114,7 @@ func Open(dir string, o Options) (*Cluster, error) {
 	})
 	if err == nil {
 		c.engine, err = engine.Open(ctx, engine.Config{
-			Dir: dir, Format: folder.Format, FS: disk, BackupFS: o.FS, Headroom: spare, MaxDiskBytes: o.MaxDiskBytes,
+			Dir: dir, Format: folder.Format, FS: disk, BackupFS: o.FS, Headroom: spare, DiskWatch: watch, MaxDiskBytes: o.MaxDiskBytes,
 			Registry: metadata, Replicator: o.Replicator, Logger: o.Logger,
 		})
 	}

@@ -48,7 +48,7 @@ type GroupStats struct {
 type TopicStats struct {
 	Partitions      int
 	UnderReplicated int   // partitions with a replica outside the ISR
-	Offline         int   // partitions with no leader
+	Offline         int   // partitions with no leader, or whose leader has stopped taking writes
 	Bytes           int64 // on disk, in all the replicas that are open
 
 	RecordsIn, BytesIn   int64 // committed
@@ -110,7 +110,7 @@ func topicStats(t *engine.Topic) (stats TopicStats, statuses []broker.Status) {
 		if len(status.ISR) < len(status.Replicas) {
 			part.UnderReplicated = 1
 		}
-		if err != nil || status.Leader < 0 {
+		if err != nil || status.Leader < 0 || p.Replicas.LeaderStopped() {
 			part.Offline = 1
 		}
 		stats.add(part)

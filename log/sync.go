@@ -2,6 +2,7 @@ package log
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"path/filepath"
 	"syscall"
@@ -123,12 +124,16 @@ func (l *Log) noteState() {
 	w.stateDue = false
 }
 
+var errStateUntouched = errors.New("the state file could not be opened")
+
 // storeState makes s the state, durably and in both slots, so that damage to one
 // cannot bring an older state back.
 func (l *Log) storeState(s logdir.State) error {
 	w := &l.writer
-	for range 2 {
-		if err := w.stateFile.Write(&s); err != nil {
+	for slot := range 2 {
+		if err := w.stateFile.Write(&s); neverBegan(err) && slot == 0 {
+			return fmt.Errorf("%w: %w", errStateUntouched, err)
+		} else if err != nil {
 			// A file that failed its sync when it was put aside refuses every write. Only Sync tells that from bad luck.
 			if failed := w.stateFile.Sync(); failed != nil {
 				return l.stop(failed)
@@ -176,10 +181,11 @@ func (l *Log) updateState(edit func(*logdir.State)) error {
 	s := l.writer.state
 	s.Committed = l.Committed()
 	edit(&s)
-	if err := l.storeState(s); err != nil {
+	err := l.storeState(s)
+	if err != nil && !errors.Is(err, errStateUntouched) {
 		return l.stop(err) // either state may be on the disk now
 	}
-	return nil
+	return err
 }
 
 // allowGaps comes before the first gap in the offsets. Until then recovery takes one for damage.
@@ -190,13 +196,17 @@ func (l *Log) allowGaps() error {
 	return l.updateState(func(s *logdir.State) { s.Gaps = true })
 }
 
+// neverBegan reports whether a disk call failed for want of a descriptor, and so changed nothing.
+func neverBegan(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+}
+
 func (l *Log) syncDir() error {
 	if l.writer.dirSynced {
 		return nil
 	}
 	err := l.fs.SyncDir(l.dir)
-	// With no descriptor to be had, the sync was never tried.
-	if err != nil && !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) {
+	if err != nil && !neverBegan(err) {
 		return l.stop(err)
 	}
 	l.writer.dirSynced = err == nil

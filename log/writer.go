@@ -149,8 +149,10 @@ func (l *Log) write(batches []byte, firstAppend, lastAppend int64) (gone bool, e
 	}
 	tail, err := w.active.Append(batches, firstAppend, lastAppend, reserveTo)
 	if err != nil {
-		if failed := l.rollBack(); failed != nil {
-			return false, errors.Join(err, failed)
+		if !neverBegan(err) {
+			if failed := l.rollBack(); failed != nil {
+				return false, errors.Join(err, failed)
+			}
 		}
 		return true, fmt.Errorf("log %s: %w", l.dir, l.noteFull(err))
 	}

@@ -87,7 +87,7 @@ func (p *Partition) At(ctx context.Context, offset int64) (at record.Position, e
 // AtTime returns the position of the first record whose time is not before t, or else of the high watermark.
 func (p *Partition) AtTime(ctx context.Context, t time.Time) (at record.Position, err error) {
 	err = p.leaders.Do(ctx, func(l leader.Leader) error {
-		offset, err := l.Log().OffsetAt(t)
+		offset, err := leader.OnDisk(ctx, &p.leaders, l, func() (int64, error) { return l.Log().OffsetAt(t) })
 		at = p.leaders.Position(l, min(offset, l.HighWatermark))
 		return err
 	})

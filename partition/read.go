@@ -19,8 +19,8 @@ type Fetched struct {
 }
 
 // Fetch reads about maxBytes of committed batches from a position, up to the offset to. It never waits: at the high
-// watermark, before an open transaction, or with no leader, Next is the position's own offset. Markers and aborted
-// batches are left out. A position that is lost gives a *GapError.
+// watermark, before an open transaction, with no leader, or while a cluster's replicated partition awaits a slow disk,
+// Next is the position's own offset. Markers and aborted batches are left out. A position that is lost gives a *GapError.
 func (p *Partition) Fetch(from record.Position, to int64, maxBytes int) (Fetched, error) {
 	got, err := p.fetchStored(from, to, maxBytes, true)
 	return Fetched{got.Strip(got.Batches), got.Next, got.Epoch}, err
@@ -49,11 +49,11 @@ func (p *Partition) fetch(l leader.Leader, from record.Position, to int64, maxBy
 	if err := p.check(l, from); err != nil || from.Offset >= to {
 		return none, err
 	}
-	chunk, err := l.Log().ReadBatches(log.Span{From: from.Offset, To: to, MaxBytes: maxBytes})
+	chunk, done, err := p.leaders.ReadSoon(l, log.Span{From: from.Offset, To: to, MaxBytes: maxBytes})
 	if errors.Is(err, log.ErrOutOfRange) { // retention came between the check and the read
 		l.Status = l.Replica.Status()
 		return none, p.outOfRange(l, from.Offset)
-	} else if err != nil {
+	} else if err != nil || !done {
 		return none, err
 	}
 	next := p.leaders.Position(l, min(chunk.Next, to))
@@ -103,6 +103,9 @@ func (p *Partition) decidedBatch(ctx context.Context, offset int64) (record.Batc
 			got, err = p.fetch(l, record.Position{Offset: offset}, offset+1, 1, false)
 			return err
 		})
+		if err == nil && got.Next == offset { // the disk is slow
+			continue
+		}
 		batch := record.Batch(got.Batches)
 		if err != nil || len(batch) == 0 || got.Of(batch) != producers.Undecided {
 			return got.Strip(batch), err

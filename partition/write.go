@@ -30,6 +30,9 @@ func (p *Partition) DeleteBefore(ctx context.Context, offset int64) error {
 		if offset < 0 || offset > l.HighWatermark {
 			return p.outOfRange(l, offset)
 		}
-		return l.DeleteBefore(ctx, l.Epoch, max(offset, l.First))
+		_, err := leader.OnDisk(ctx, &p.leaders, l, func() (struct{}, error) {
+			return struct{}{}, l.DeleteBefore(ctx, l.Epoch, max(offset, l.First))
+		})
+		return err
 	})
 }

@@ -44,13 +44,23 @@ type FetchRequest struct {
 
 // A FetchReply is plain data that survives encoding/json.
 type FetchReply struct {
-	Epoch  int32 // the request's, as is Offset, so that a reply to another request is known
+	Epoch  int32 // the request's, as is Offset
 	Offset int64
+	// Request is what it answers, so that a reply to another topic, partition or fetch is ignored. A Replicator with
+	// an encoding of its own that leaves it out must never give a reply to another fetch.
+	Request FetchRequest
 
 	First, Synced, HighWatermark, End int64       // the leader's
 	History                           []log.Epoch // only for Reconcile
 	Chunk                             log.Chunk
 	MustSync                          bool // commits wait for the follower to sync what it has, whatever its own policy
+}
+
+// answers reports whether the reply was made for that request.
+func (reply *FetchReply) answers(req FetchRequest) bool {
+	asked, unnamed := reply.Request, reply.Request == FetchRequest{}
+	asked.MaxBytes = req.MaxBytes // whoever carries a request may lower it
+	return (unnamed || asked == req) && reply.Epoch == req.Epoch && reply.Offset == req.Offset && req.Reconcile == (len(reply.History) > 0)
 }
 
 // Fetch serves a follower. A request from an earlier epoch is [log.ErrFenced]; one from a later epoch waits for it.
@@ -65,7 +75,9 @@ func (r *Replica) Fetch(ctx context.Context, req FetchRequest) (FetchReply, erro
 			err = r.verify(ctx)
 		}
 	case req.MaxBytes > 0 && reply.First <= req.Offset && req.Offset < reply.End:
+		r.countRead(1)
 		reply.Chunk, err = r.log.ReadBatches(log.Span{From: req.Offset, To: reply.End, MaxBytes: req.MaxBytes, Strict: true})
+		r.countRead(-1)
 	}
 
 	r.mu.Lock()
@@ -102,7 +114,7 @@ func (r *Replica) awaitNews(ctx context.Context, req FetchRequest) (FetchReply, 
 		if err := r.leads(req.Epoch); err != nil {
 			return FetchReply{}, err
 		}
-		reply := FetchReply{Epoch: req.Epoch, Offset: req.Offset, Synced: r.log.Synced(), HighWatermark: r.term.isr.HighWatermark()}
+		reply := FetchReply{Epoch: req.Epoch, Offset: req.Offset, Request: req, Synced: r.log.Synced(), HighWatermark: r.term.isr.HighWatermark()}
 		reply.First, reply.End = r.log.Offsets()
 		reply.MustSync = !r.term.Sync.Lazy() && req.Synced < req.Offset
 		heard := r.term.isr.Heard(req.Follower)

@@ -117,7 +117,7 @@ func (r *Replica) fetchOnce(ctx context.Context, f *following) error {
 	if err != nil {
 		return err
 	}
-	if reply.Epoch != req.Epoch || reply.Offset != req.Offset || req.Reconcile != (len(reply.History) > 0) {
+	if !reply.answers(req) {
 		return fmt.Errorf("%w: the reply is for another fetch", log.ErrFenced)
 	}
 

@@ -190,7 +190,7 @@ func (r *Replica) update(event func(t *term, now time.Time)) bool {
 		r.mu.Unlock()
 		return false
 	}
-	now, before, stalled := t.now(), t.isr.HighWatermark(), r.stalled
+	now, before, stalled := t.now(), t.isr.HighWatermark(), r.stalled || r.reads.stalled
 	event(t, now)
 	committed := t.isr.HighWatermark()
 	if committed > before {
@@ -198,11 +198,13 @@ func (r *Replica) update(event func(t *term, now time.Time)) bool {
 		r.settled = r.settled || t.isr.ReachedEpoch()
 		r.commits.Broadcast()
 	}
-	if !t.isr.Alone() {
+	if t.isr.Alone() {
+		t.timerAt = time.Time{}
+	} else {
 		r.announce(t, now)
 		r.watchLag(t)
 	}
-	changed := committed > before || stalled != r.stalled
+	changed := committed > before || stalled != (r.stalled || r.reads.stalled)
 	r.mu.Unlock()
 	if changed {
 		r.notify()

@@ -45,7 +45,7 @@ type Status struct {
 	Settled bool
 	// Enough means that it leads with at least MinISR members. Without that, one that is not settled stays so.
 	Enough bool
-	// Stalled means that the leader's own disk has left an append unanswered for MaxLagTime.
+	// Stalled means that the leader's own disk has left an append, or a read for a follower, unanswered for MaxLagTime.
 	Stalled                   bool
 	First, HighWatermark, End int64
 }
@@ -67,6 +67,7 @@ type Replica struct {
 	settled   bool        // kept when the term ends, for the next leader
 	writing   int         // calls that are changing the log under some role
 	stalled   bool        // kept when the term ends, until the disk answers
+	reads     followerReads
 	closed    bool
 
 	news    wake.Signal // for followers' fetches
@@ -101,7 +102,7 @@ func (r *Replica) Log() *log.Log { return r.log }
 func (r *Replica) Status() Status {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s := Status{Epoch: r.epoch, Leading: r.term != nil, Settled: r.settled, Stalled: r.stalled, HighWatermark: r.log.Committed()}
+	s := Status{Epoch: r.epoch, Leading: r.term != nil, Settled: r.settled, Stalled: r.stalled || r.reads.stalled, HighWatermark: r.log.Committed()}
 	s.Enough = s.Leading && r.term.isr.Enough()
 	s.First, s.End = r.log.Offsets()
 	if r.cfg.Log.ReadOnly {

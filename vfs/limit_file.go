@@ -1,5 +1,10 @@
 package vfs
 
+import (
+	"errors"
+	"syscall"
+)
+
 type limitedMapping struct{ handle }
 
 func (m *limitedMapping) View(f func(data []byte)) error {
@@ -97,6 +102,10 @@ func (f *limitedFile) Allocate(size int64) error {
 
 func (f *limitedFile) Sync() error {
 	if err := f.pin(OpSync); err != nil {
+		// With no descriptor to be had, the sync that it got when it was put aside will do.
+		if (errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)) && f.synced.Load() && !f.dirty.Load() {
+			return f.failed()
+		}
 		return err
 	}
 	defer f.unpin()
@@ -104,5 +113,6 @@ func (f *limitedFile) Sync() error {
 		return err
 	}
 	f.dirty.Store(false)
+	f.synced.Store(true)
 	return f.real.(File).Sync()
 }

@@ -17,6 +17,7 @@ type handle struct {
 	real    resource // fixed while pinned
 	recent  atomic.Bool
 	dirty   atomic.Bool
+	synced  atomic.Bool           // ever, so that what an earlier process wrote is durable too
 	failure atomic.Pointer[error] // of a sync or close that no caller saw
 
 	owner *Limited

@@ -85,6 +85,7 @@ func (l *Limited) evict(p *pool) bool {
 func (h *handle) flush() {
 	h.setFailure(h.real.(File).Sync())
 	h.dirty.Store(false)
+	h.synced.Store(true)
 	l := h.owner
 	l.mu.Lock()
 	defer l.mu.Unlock()

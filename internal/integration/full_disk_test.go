@@ -2,6 +2,7 @@ package integration_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -97,7 +98,7 @@ func TestCommitsGoOnForEverOnAFullDisk(t *testing.T) {
 
 func TestDiskThatFillsUnderTheCleanerKeepsItsInput(t *testing.T) {
 	clustertest.WithTopicRig(t, partlog.Options{}, clustertest.Compacted, func(t *testing.T, r *clustertest.TopicRig) {
-		r.Set("a=1", "b="+clustertest.Kibibyte, "a=2")
+		r.Set("a=1", "b="+strings.Repeat(clustertest.Kibibyte, 300), "a=2") // more than the headroom
 		folders, release := clustertest.HoldCleaner(r)
 		r.Idle(time.Hour)
 		require.Equal(t, 1, folders())

@@ -33,10 +33,13 @@ type Broker struct {
 	disk         *semaphore.Weighted
 	buffers      *semaphore.Weighted
 	buffersBytes int64
+	health       diskHealth
 
 	mu      sync.Mutex
 	folders map[string]*folder // by name in lower case, since some file systems see no difference
 	working map[string]int     // how many folders' workers run, by topic in lower case
+
+	suspendedAsHung bool
 }
 
 func newBroker(s *Set, id int) *Broker {

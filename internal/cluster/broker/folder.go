@@ -31,6 +31,7 @@ type folder struct {
 	partition *Partition       // the one that it has reported on
 	unopened  election.Opening // what it has reported while it cannot open the replica
 	failures  int
+	reopening reopening
 }
 
 func (f *folder) topic() string { return f.key[:strings.LastIndexByte(f.key, '-')] }
@@ -58,6 +59,11 @@ func (f *folder) stopRetry() {
 	}
 }
 
+func (f *folder) retryAfter(pause time.Duration) {
+	f.stopRetry()
+	f.retry = time.AfterFunc(pause, f.schedule)
+}
+
 func (f *folder) work() {
 	b := f.broker
 	defer b.set.announce()
@@ -79,7 +85,7 @@ func (f *folder) work() {
 		}
 		b.mu.Lock()
 		if f.leftovers = append(f.leftovers, leftovers...); failed && b.ctx.Err() == nil {
-			f.retry = time.AfterFunc(wake.Backoff(f.failures, 10*time.Millisecond, 30*time.Second), f.schedule)
+			f.retryAfter(wake.Backoff(f.failures, firstRetry, longestRetry))
 			f.failures++
 		} else {
 			f.failures = 0
@@ -101,7 +107,7 @@ func (f *folder) step(assigned *Partition, leftovers []string) ([]string, error)
 		f.closeReplica()
 		f.broker.session.Report(f.partition.Key, election.Report{})
 		f.setFailure(nil)
-		f.unopened = election.Opening{}
+		f.unopened, f.reopening = election.Opening{}, reopening{}
 	}
 	f.partition = assigned
 	var failed error
@@ -132,7 +138,7 @@ func (f *folder) onDisk(job func() error) error {
 
 // withTimeout runs a job that the controller waits for. While it is overdue, the broker is suspended.
 func (f *folder) withTimeout(job func() error) error {
-	overdue := time.AfterFunc(registry.TaskTimeout, func() { f.broker.Suspend("its disk does not answer") })
+	overdue := wake.After(registry.TaskTimeout, func() { f.broker.Suspend("its disk does not answer") })
 	err := job()
 	if !overdue.Stop() {
 		f.broker.Resume()

@@ -37,6 +37,8 @@ type Partition struct {
 	// handed it, and serves readers at once even if the ISR is too small to work it out.
 	highWatermark int64
 	handover      bool // highWatermark is known
+	// tombstonesGone is the offset below which some replica may have dropped a tombstone, in this run or an earlier one.
+	tombstonesGone int64
 }
 
 func newPartition(s *Set, t *registry.Topic, n int) *Partition {
@@ -100,6 +102,9 @@ func (p *Partition) remember(r *Replica) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	others := slices.DeleteFunc(p.Replicas(), func(other *Replica) bool { return other.Broker.ID == r.Broker.ID })
+	if !slices.ContainsFunc(*p.opened.Load(), func(other *Replica) bool { return other.Broker.ID == r.Broker.ID }) {
+		p.tombstonesGone = max(p.tombstonesGone, r.Log().Cleaned())
+	}
 	p.opened.Store(new(append(others, r)))
 }
 

@@ -22,9 +22,10 @@ type Replica struct {
 	Partition *Partition
 
 	folder   *folder
-	since    int32         // the version of the partition that assigned it to this broker
-	reported atomic.Uint32 // the election.Condition that the controller was last told
-	healed   atomic.Bool   // a rebuild has emptied it, even if it has been damaged again since
+	since    int32                 // the version of the partition that assigned it to this broker
+	reported atomic.Uint32         // the election.Condition that the controller was last told
+	healed   atomic.Bool           // a rebuild has emptied it, even if it has been damaged again since
+	failure  atomic.Pointer[error] // of a disk call
 	watchers wake.Watchers
 
 	// These belong to the folder's worker.
@@ -32,6 +33,7 @@ type Replica struct {
 	incarnation int64
 	unclean     bool
 	rebuilding  bool
+	followed    bool // since it was opened
 
 	mu       sync.Mutex
 	suspends bool // its disk has left an append unanswered, for which its broker is suspended
@@ -56,6 +58,9 @@ func (f *folder) open(state *election.Partition, mayCreate bool) (*Replica, erro
 		s.Budget.NoteChange()
 		b.mu.Lock()
 		f.replica.Store(r)
+		if failure := b.DiskFailure(); failure != nil { // a log that closed cleanly opens without a write
+			r.fail(failure)
+		}
 		if b.ctx.Err() != nil || f.assigned != p || p.Deleted() { // it was not yet open when the others were fenced
 			r.Fence(lastEpoch)
 		}
@@ -120,9 +125,9 @@ func (r *Replica) configure() error {
 
 func (r *Replica) condition() election.Condition {
 	switch health := r.Log().Health(); {
-	case health.Damage != nil:
+	case health.Damage != nil && r.Broker.DiskFailure() == nil:
 		return election.Damaged
-	case health.Stopped != nil:
+	case health.Stopped != nil || r.failure.Load() != nil:
 		return election.Stopped
 	}
 	return election.Healthy
@@ -135,6 +140,11 @@ func (r *Replica) Leads() bool { return r.Partition.Leader() == r }
 func (r *Replica) CleanedTo() int64 {
 	first, _ := r.Log().Offsets()
 	return max(first, r.Log().Cleaned())
+}
+
+// UseHeadroomToClean lets the replica roll and rewrite on a full disk, until done.
+func (r *Replica) UseHeadroomToClean() (done func()) {
+	return r.Broker.set.Headroom.Cleaning(r.Partition.Dir(r.Broker.ID))
 }
 
 // Watch calls f after every append, fetch and commit. f must not block.

@@ -19,9 +19,17 @@ func (f *folder) serve() error {
 		f.closeReplica()
 		r = nil
 	}
-	if r != nil && r.condition() == election.Stopped && !slices.Contains(state.ISR, b.ID) {
-		f.closeReplica()
-		return errors.Join(r.Log().Health().Stopped, errors.New("the log stopped, and must be opened again"))
+	if r != nil && f.closeIfStopped(r, state) {
+		r = nil
+	}
+	awaited := slices.Contains(state.ISR, b.ID) || state.Leader == election.NoLeader && state.ReliesOn(b.ID) // by the controller
+	if r == nil && !awaited {
+		if failure := b.DiskFailure(); failure != nil {
+			f.setFailure(failure)
+			return nil
+		} else if f.waitsUntil(f.reopening.due) {
+			return nil
+		}
 	}
 	if r == nil {
 		// While the others count on what this replica held, it must not start again empty.
@@ -31,6 +39,9 @@ func (f *folder) serve() error {
 			return err
 		}
 		state = p.State() // an epoch that ended before the replica was open has not fenced it
+		if r.condition() == election.Stopped {
+			f.schedule()
+		}
 	}
 	defer b.set.OnServe(r)
 	if err := f.withTimeout(r.configure); err != nil && r.condition() == election.Healthy {
@@ -51,6 +62,9 @@ func (f *folder) serve() error {
 		b.session.Report(p.Key, r.report(state))
 		return nil
 	case report.Condition == election.Healthy || r.rebuilding:
+		if follows, err := r.dropIfOutdated(state); !follows {
+			return err
+		}
 		return ignoreFenced(r.follow(state, inSync))
 	}
 	return nil
@@ -59,8 +73,7 @@ func (f *folder) serve() error {
 func (r *Replica) report(state *election.Partition) election.Report {
 	condition := r.condition()
 	if was := election.Condition(r.reported.Swap(uint32(condition))); was != condition && condition != election.Healthy {
-		health := r.Log().Health()
-		r.Broker.set.Logger.Error("replica is unhealthy", "replica", r.String(), "error", errors.Join(health.Damage, health.Stopped))
+		r.Broker.set.Logger.Error("replica is unhealthy", "replica", r.String(), "error", errors.Join(r.Log().Health().Damage, r.stopped()))
 	}
 	r.rebuilding = !r.healed.Swap(false) && r.rebuilding && condition == election.Damaged
 	report := election.Report{Opening: election.Opening{Incarnation: r.incarnation, Condition: condition}, Since: r.since, Unclean: r.unclean}
@@ -68,6 +81,7 @@ func (r *Replica) report(state *election.Partition) election.Report {
 		highWatermark, known := r.Partition.lastHighWatermark() // its lock orders this after the fence
 		_, report.End = r.Log().Offsets()
 		report.AsOf, report.LastEpoch = state.Epoch, lineage.EpochAt(r.Log().Epochs(), report.End-1)
+		report.Committed = max(r.Log().Committed(), r.Log().Cleaned())
 		report.Short = known && report.End < highWatermark
 	}
 	return report
@@ -135,12 +149,13 @@ func (r *Replica) follow(state *election.Partition, inSync bool) error {
 	settings := r.Partition.Settings()
 	role := replica.Following{
 		Epoch: state.Epoch, Leader: state.Leader, Source: &fetcher{follower: r.Broker, partition: r.Partition},
-		Incarnation: r.incarnation, LossEpoch: state.LossEpoch, Rebuild: r.rebuilding, Compacted: settings.Compact,
+		Incarnation: r.incarnation, LossEpoch: state.LossEpoch, Rebuild: r.rebuilding, Compacted: settings.Compact || r.Partition.Topic().WasCompacted,
 	}
 	if !inSync {
 		role.Patience = max(settings.MaxLagTime, replica.DefaultMaxLagTime)
 	}
 	r.folder.setFailure(nil)
+	r.followed = true
 	return r.Follow(role)
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/partlog/partlog/internal/cluster/budget"
 	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/internal/storage/datadir"
+	"github.com/partlog/partlog/internal/storage/diskwatch"
 	"github.com/partlog/partlog/internal/storage/headroom"
 	"github.com/partlog/partlog/internal/storage/journal"
 	"github.com/partlog/partlog/internal/wake"
@@ -31,6 +32,7 @@ type Config struct {
 	Format     *datadir.Format
 	FS         *vfs.Limited
 	Headroom   *headroom.FS   // under FS
+	DiskWatch  *diskwatch.FS  // between FS and Headroom
 	Budget     *budget.Budget // nil: none
 	Registry   *registry.Registry
 	Replicator replica.Replicator
@@ -41,25 +43,32 @@ type Config struct {
 	OnServe, OnClose func(*Replica)
 	// OnApply gets each topic's partitions after a change of the metadata, before any broker is told. It must not block.
 	OnApply func(map[string][]*Partition)
+	// OnFrozen is called when Broker.Frozen may have changed. It must not block.
+	OnFrozen func(*Broker)
+	// OnFull is called when a replica finds no room on its disk. It must not block.
+	OnFull func(*Replica)
 }
 
 // A Set is a cluster's brokers. In a read-only cluster none of them runs. It is safe for concurrent use.
 type Set struct {
 	Config
 	Elections, ISRShrinks, ISRExpands atomic.Int64
+	Calls                             wake.Calls // that Close waits for
 	// JournalBytes bounds each broker's journal. Only tests change it.
 	JournalBytes atomic.Int64
 
 	topics         atomic.Pointer[map[string][]*Partition]
 	running        []atomic.Pointer[Broker] // by id; nil while it is down
+	latest         []atomic.Pointer[Broker] // by id, even if it has stopped or could not start
 	journalReaders []*journal.Reader        // by id, for logs that are opened read-only
 	faults         atomic.Pointer[Faults]
 	incarnations   atomic.Int64
 	closed         atomic.Bool
 
-	mu       sync.Mutex // held while replicas are assigned to brokers
-	changing []bool     // by id: it is being started or stopped
-	changes  int        // counts broadcasts of changed
+	mu       sync.Mutex           // held while replicas are assigned to brokers
+	changing []bool               // by id: it is being started or stopped
+	restarts []context.CancelFunc // by id: ends the tries to start one that Open could not
+	changes  int                  // counts broadcasts of changed
 	changed  wake.Signal
 }
 
@@ -67,6 +76,7 @@ type Set struct {
 func NewSet(c Config) *Set {
 	brokers := c.Registry.View().Brokers
 	s := &Set{Config: c, running: make([]atomic.Pointer[Broker], brokers), changing: make([]bool, brokers)}
+	s.latest, s.restarts = make([]atomic.Pointer[Broker], brokers), make([]context.CancelFunc, brokers)
 	s.topics.Store(&map[string][]*Partition{})
 	s.JournalBytes.Store(journal.DefaultBytes)
 	for id := range brokers {

@@ -61,8 +61,8 @@ func (p *Partition) ForClients() (*replica.Replica, error) {
 	if r.Broker.stalledFor(p.Settings().MaxLagTime) {
 		return nil, nil
 	}
-	// Clients meet a sick leader's errors only once the controller has seen it, and found nobody to take over.
-	if c := r.condition(); c != election.Healthy && c != p.State().Judged[r.Broker.ID].Condition {
+	// Clients meet a sick leader's errors only once the controller has seen it, and found nobody to take over, or cannot save.
+	if c := r.condition(); c != election.Healthy && c != p.State().Judged[r.Broker.ID].Condition && (c != election.Stopped || !p.set.Registry.Stuck()) {
 		return nil, nil
 	}
 	return r.Replica, nil
@@ -74,10 +74,13 @@ func (p *Partition) Failure(broker int) (running bool, err error) {
 	if f == nil {
 		return false, nil
 	}
-	if failure := f.failure.Load(); failure != nil {
-		err = *failure
-	}
-	return true, err
+	return true, loadError(&f.failure)
+}
+
+// LeaderStopped reports whether the lead is with a replica whose log or disk has stopped taking writes.
+func (p *Partition) LeaderStopped() bool {
+	r := p.Replica(p.State().Leader)
+	return r != nil && r.stopped() != nil
 }
 
 // Offline says why no leader is on its way, or nil if one is.

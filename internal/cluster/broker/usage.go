@@ -1,6 +1,10 @@
 package broker
 
 import (
+	"context"
+	"errors"
+	"slices"
+
 	"github.com/partlog/partlog/internal/cluster/budget"
 	"github.com/partlog/partlog/internal/storage/datadir"
 )
@@ -30,4 +34,14 @@ func (p *Partition) usage() budget.Partition {
 	return usage
 }
 
-func (s *Set) measure() (int64, error) { return datadir.Measure(s.FS, s.Dir, len(s.running)) }
+// measure adds up the cluster's files. It leaves out what cannot be read of a broker that is down and not starting.
+func (s *Set) measure(ctx context.Context, starting []int) (int64, error) {
+	total, err := datadir.MeasureMetadata(s.FS, s.Dir)
+	for id := range s.running {
+		size, failed := Try(ctx, s, func() (int64, error) { return datadir.MeasureBroker(s.FS, datadir.Broker(s.Dir, id)) }, id)
+		if total += size; s.running[id].Load() != nil || slices.Contains(starting, id) {
+			err = errors.Join(err, failed)
+		}
+	}
+	return total, err
+}

@@ -19,8 +19,9 @@ type request struct {
 	deadline time.Time // after which the replica's own high watermark will do
 	insist   bool      // even if the last try failed
 
-	done chan struct{}
-	err  error
+	broker *broker.Broker
+	done   chan struct{}
+	err    error
 }
 
 // dismissRequests is for a replica that will do nothing for now.
@@ -87,20 +88,38 @@ func (s *Scheduler) runNow(ctx context.Context, partitions []*broker.Partition, 
 		}
 	}
 	for _, req := range requests {
-		select {
-		case <-req.done:
-			err = errors.Join(err, req.err)
-		case <-ctx.Done():
+		if err = errors.Join(err, req.await(ctx)); ctx.Err() != nil {
 			return errors.Join(err, ctx.Err())
 		}
 	}
 	return err
 }
 
+// await gives nil for a run that hangs on its disk, or that outlasts ctx.
+func (req *request) await(ctx context.Context) error {
+	answering, release := req.broker.WhileAnswering(ctx)
+	defer release()
+	select {
+	case <-req.done:
+		return req.err
+	case <-answering.Done():
+		return nil
+	}
+}
+
+// Full has a compacted replica that found no room cleaned now: its next roll, which would make that due, may never come.
+func (s *Scheduler) Full(r *broker.Replica) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if t := s.tasks[r]; r.Partition.Settings().Compact && t != nil && !t.working && len(t.requests) == 0 && t.wakeLocked() {
+		t.requests = append(t.requests, &request{through: r.Log().Committed(), done: make(chan struct{})})
+	}
+}
+
 func (s *Scheduler) request(p *broker.Partition, everything, insist bool) (requests []*request) {
 	leader, inSync := p.Leader(), p.State().ISR
 	for _, r := range p.Replicas() {
-		req := &request{deadline: time.Now().Add(patience), insist: insist, done: make(chan struct{})}
+		req := &request{deadline: time.Now().Add(patience), insist: insist, broker: r.Broker, done: make(chan struct{})}
 		if everything && leader != nil && slices.Contains(inSync, r.Broker.ID) {
 			req.through = stable(leader.Log())
 		} else if everything {
@@ -117,11 +136,11 @@ func (s *Scheduler) request(p *broker.Partition, everything, insist bool) (reque
 
 // awaitFollowers waits until the in-sync followers have deleted what their leaders have.
 func awaitFollowers(ctx context.Context, partitions []*broker.Partition) error {
-	stalled := func(r *broker.Replica) bool { return r.Broker.Stalled() }
+	stalled := func(r *broker.Replica) bool { return r.Broker.Stalled() || r.Broker.Hung() }
 	for _, p := range partitions {
 		if leader := p.Leader(); leader != nil && expires(p.Settings()) && !slices.ContainsFunc(p.Replicas(), stalled) {
 			status := leader.Status()
-			_ = leader.DeleteBefore(ctx, status.Epoch, status.First) // the next leader decides afresh
+			_ = leader.Broker.Try(ctx, func() error { return leader.DeleteBefore(ctx, status.Epoch, status.First) }) // the next leader decides afresh
 		}
 	}
 	return ctx.Err()

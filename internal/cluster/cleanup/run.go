@@ -163,6 +163,7 @@ func (r *run) clean(ctx context.Context) (done bool, err error) {
 		return false, nil
 	}
 
+	defer r.UseHeadroomToClean()()
 	bytes, cleaned := l.Bytes(), l.Cleaned()
 	if everything {
 		err = policy.Compact(ctx, l)

@@ -148,6 +148,19 @@ func (s *Scheduler) Resume() {
 	}
 }
 
+// Frozen follows the start or end of a hang of a broker's whole disk. A run that hangs gives up the key map.
+func (s *Scheduler) Frozen(b *broker.Broker) {
+	if !b.Frozen() {
+		s.Resume()
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.cleaner != nil && s.cleaner.Broker == b {
+		s.passKeyMap()
+	}
+}
+
 func (s *Scheduler) wake(r *broker.Replica) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -171,7 +184,7 @@ func (t *task) work() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for t.dirty && !t.closed && t.Broker.Context().Err() == nil {
-		if stalled := t.Broker.Stalled(); stalled || s.holds > 0 {
+		if stalled := t.Broker.Stalled() || t.Broker.Frozen(); stalled || s.holds > 0 {
 			if s.parked[t] = struct{}{}; stalled {
 				t.dismissRequests()
 			}
@@ -186,7 +199,7 @@ func (t *task) work() {
 		s.mu.Lock()
 		t.dirty, t.requests, t.cancel = t.dirty || r.repeat, append(r.serving, t.requests...), nil
 		s.wakeAt(t, r.again)
-		if r.hasKeyMap {
+		if r.hasKeyMap && s.cleaner == t {
 			s.passKeyMap()
 		}
 	}

@@ -16,6 +16,7 @@ func leastCleaned(p *broker.Partition) int64 {
 	for _, r := range replicas {
 		least = min(least, surelyCleaned(r))
 	}
+	p.NoteTombstonesMayGo(least)
 	return least
 }
 

@@ -4,7 +4,8 @@
 // The invariant: a replica leads only if no replica that may come back is known to hold committed records that it lacks.
 // Only ElectUnclean breaks it. Members of the ISR hold all that is committed, and so do eligible replicas, which left
 // as the ISR fell below MinISR. A replica "ran on" if it has not been reopened since the last decision. It is "complete"
-// unless it closed uncleanly under a lazy sync policy, or ends before the known high watermark. The first row that fits decides.
+// unless it closed uncleanly under a lazy sync policy, or ends before what the leader or another member knew to be committed.
+// The first row that fits decides.
 //
 // While there is a leader (review):
 //

@@ -32,6 +32,9 @@ func Propose(p Partition, w World, leader int, c replica.Proposal) (Partition, e
 			return p, fmt.Errorf("%w: broker %d is not as it was when it caught up", log.ErrFenced, b)
 		}
 	}
+	if w.Member(leader).Condition == Stopped && slices.ContainsFunc(filter(p.ISR, notIn(c.ISR)), w.fit) {
+		return p, fmt.Errorf("%w: broker %d has stopped, which may be why its followers lag", log.ErrFenced, leader)
+	}
 	p.setISR(c.ISR, w)
 	p.Version = c.Version + 1
 	return p, nil
@@ -77,8 +80,16 @@ func Force(p Partition, w World, broker int) (Partition, error) {
 	case CanHandOver(p, w, broker) && len(p.ISR) > 1:
 		return HandOver(p, broker), nil
 	}
+	return GoOnFrom(p, w, broker), nil
+}
+
+// GoOnFrom makes a replica the leader and the whole ISR, and lets the others drop committed records that it lacks.
+func GoOnFrom(p Partition, w World, broker int) Partition {
+	for _, b := range p.Replicas { // the replicas may know of later epochs than a copy of the metadata does
+		p.Epoch = max(p.Epoch, w.Member(b).LastEpoch)
+	}
 	p.lead(broker)
 	p.ISR, p.Eligible, p.LossEpoch, p.Forced = []int{broker}, nil, p.Epoch, true
-	p.Start, p.Judged = 0, map[int]Opening{broker: m.Opening}
-	return p, nil
+	p.Start, p.Judged = 0, map[int]Opening{broker: w.Member(broker).Opening}
+	return p
 }

@@ -35,6 +35,21 @@ func (w World) fit(b int) bool {
 // suspect reports whether a replica may have lost committed records.
 func (w World) suspect(b int) bool { return w.Lazy && w.Member(b).Unclean || w.Member(b).Short }
 
+// knowingCommitted marks as short each replica that lacks what one of these knows to be committed. So a folder that
+// was put back, or copied too early, is not taken for complete.
+func (w World) knowingCommitted(brokers []int) World {
+	member, committed := w.Member, int64(0)
+	for _, b := range brokers {
+		committed = max(committed, member(b).Committed)
+	}
+	w.Member = func(b int) Member {
+		m := member(b)
+		m.Short = m.Short || slices.Contains(brokers, b) && m.Condition.readable() && m.End < committed
+		return m
+	}
+	return w
+}
+
 // review keeps the members that have run without a break since they were last judged.
 func (p *Partition) review(w World) {
 	unbroken := filter(p.ISR, func(b int) bool {
@@ -67,6 +82,7 @@ func (p *Partition) elect(w World) {
 	if slices.ContainsFunc(present, func(b int) bool { m := w.Member(b); return m.Condition == Unknown || m.AsOf != p.Epoch }) {
 		return
 	}
+	w = w.knowingCommitted(present)
 	candidates := filter(present, w.fit)
 	complete := slices.ContainsFunc(candidates, func(b int) bool { return !w.suspect(b) })
 	if len(candidates) == 0 {
@@ -101,6 +117,7 @@ func (p *Partition) elect(w World) {
 	p.setISR(filter(candidates, func(b int) bool {
 		return b == best || slices.Contains(p.ISR, b) && w.fit(b) && (!w.suspect(b) || longer(b, best) == 0)
 	}), w)
+	p.Eligible = filter(p.Eligible, func(b int) bool { return !w.Member(b).Short })
 	for _, b := range present { // even an outdated copy of the registry reuses no epoch
 		p.Epoch = max(p.Epoch, w.Member(b).LastEpoch)
 	}

@@ -42,7 +42,7 @@ const (
 	Unknown  Condition = iota // not reported yet
 	Healthy                   // nothing is known against it
 	Damaged                   // some records cannot be read
-	Stopped                   // a sync or a rollback failed, so it takes no writes
+	Stopped                   // a disk call failed, so it may take no writes
 	Wiped                     // its files are gone
 	Unopened                  // its files cannot be opened
 )
@@ -65,7 +65,8 @@ type Report struct {
 	AsOf      int32
 	LastEpoch int32
 	End       int64
-	Short     bool // it ends before what is known to be committed
+	Committed int64 // as far as it knows
+	Short     bool  // it ends before what is known to be committed
 }
 
 // Presence is the state of a broker.

@@ -20,6 +20,7 @@ import (
 	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/storage/datadir"
+	"github.com/partlog/partlog/internal/storage/diskwatch"
 	"github.com/partlog/partlog/internal/storage/headroom"
 	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/internal/wake"
@@ -34,8 +35,9 @@ type Config struct {
 	Dir          string
 	Format       *datadir.Format
 	FS           *vfs.Limited
-	BackupFS     vfs.FS       // outside the cluster's budget
-	Headroom     *headroom.FS // under FS
+	BackupFS     vfs.FS        // outside the cluster's budget
+	Headroom     *headroom.FS  // under FS
+	DiskWatch    *diskwatch.FS // between FS and Headroom
 	MaxDiskBytes int64
 	Registry     *registry.Registry
 	Replicator   replica.Replicator
@@ -87,6 +89,7 @@ func Open(ctx context.Context, c Config) (*Engine, error) {
 	e.Brokers = broker.NewSet(broker.Config{
 		Dir: c.Dir, Format: c.Format, FS: c.FS, Headroom: c.Headroom, Budget: e.Budget, Registry: c.Registry, Replicator: c.Replicator,
 		Codecs: &e.Codecs, Logger: c.Logger, OnServe: e.served, OnClose: e.Cleanup.Closing, OnApply: e.Cleanup.Apply,
+		DiskWatch: c.DiskWatch, OnFrozen: e.Cleanup.Frozen, OnFull: e.Cleanup.Full,
 	})
 	e.topics.Store(&map[string]*Topic{})
 	e.apply()

@@ -38,6 +38,9 @@ func newPartition(t *Topic, replicas *broker.Partition) *Partition {
 	p.leaders, p.keys = *hidden.Of(p.Reader), e.keys.Index(p.Reader)
 	if p.readOnly != nil {
 		p.leaders.SharePoller(&e.poller, p.readOnly.Poll)
+	} else {
+		p.leaders.Calls = &e.Brokers.Calls
+		p.leaders.Replicated = func() bool { return len(replicas.State().Replicas) > 1 }
 	}
 	replicas.Watch(p.leaders.Wake)
 	return p

@@ -4,6 +4,7 @@ package inspect
 import (
 	"errors"
 	"io/fs"
+	"slices"
 
 	"github.com/partlog/partlog/internal/cluster/broker"
 	"github.com/partlog/partlog/internal/cluster/election"
@@ -55,10 +56,13 @@ type replicaLog struct {
 	close   func() error
 }
 
-// openLogs returns the replicas that have a log, and the brokers that have none.
-func (in *Inspector) openLogs(p *broker.Partition) (logs []replicaLog, missing []int, err error) {
+// openLogs returns the replicas that have a log, and the brokers that have none. It skips the brokers in without.
+func (in *Inspector) openLogs(p *broker.Partition, without []int) (logs []replicaLog, missing []int, err error) {
 	state := p.State()
 	for _, id := range state.Replicas {
+		if slices.Contains(without, id) {
+			continue
+		}
 		if r := p.Replica(id); r != nil {
 			logs = append(logs, replicaLog{r.Log(), id, true, func() error { return nil }})
 			continue

@@ -55,6 +55,8 @@ func (in *Inspector) repair(ctx context.Context, p *broker.Partition) ([]log.Ran
 	if err != nil || len(found) == 0 {
 		return nil, err
 	}
+	bad := slices.DeleteFunc(slices.Clone(found), func(d Damage) bool { return !onBadDisk(d) })
+	found = slices.DeleteFunc(found, onBadDisk) // the last check reports them
 	if found, err = in.reopenVanished(ctx, p, found); err != nil {
 		return nil, err
 	}
@@ -68,14 +70,20 @@ func (in *Inspector) repair(ctx context.Context, p *broker.Partition) ([]log.Ran
 	if err != nil {
 		return lost, err
 	}
-	gone, err := in.mend(ctx, p, found)
+	gone, err := in.reunite(ctx, p)
+	if lost = append(lost, gone...); err != nil {
+		return lost, err
+	}
+	gone, err = in.mendAround(ctx, p, found, bad)
 	if lost = append(lost, gone...); err != nil {
 		return lost, err
 	}
 	if err := in.awaitRebuilds(ctx, p, found); err != nil {
 		return lost, err
 	}
-	if found, err = in.verify(ctx, p); err == nil && len(found) > 0 {
+	if found, err = in.verify(ctx, p); err == nil && len(found) > 0 && onBadDisk(found[0]) {
+		err = found[0].Err
+	} else if err == nil && len(found) > 0 {
 		err = fmt.Errorf("broker %d is stopped, or its replica cannot be told from the right one: %w", found[0].Broker, found[0].Err)
 	}
 	return lost, err
@@ -105,7 +113,7 @@ func (in *Inspector) electWipedInternal(ctx context.Context, p *broker.Partition
 	if !p.Topic().Internal || p.State().Leader != election.NoLeader {
 		return nil, nil
 	}
-	logs, _, err := in.openLogs(p)
+	logs, _, err := in.openLogs(p, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -141,15 +149,29 @@ func (in *Inspector) electWipedInternal(ctx context.Context, p *broker.Partition
 	return []log.Range{{From: end, To: end}}, in.brokers.Settle(ctx, p.Key.Topic)
 }
 
+// mendAround is mend without the replicas on bad disks.
+func (in *Inspector) mendAround(ctx context.Context, p *broker.Partition, found, bad []Damage) ([]log.Range, error) {
+	if leader := p.Leader(); len(bad) > 0 && leader != nil && leader.Log().Health().Damage != nil {
+		return nil, fmt.Errorf("the leader's damaged records may be intact on another disk; mend or replace that first: %w", bad[0].Err)
+	}
+	var without []int
+	for _, d := range bad {
+		without = append(without, d.Broker)
+	}
+	usable := slices.DeleteFunc(slices.Clone(p.State().Replicas), func(id int) bool { return slices.Contains(without, id) })
+	// Only a hung disk ends the wait: the caller must learn what was given up before ctx ended.
+	return broker.Try(context.WithoutCancel(ctx), in.brokers, func() ([]log.Range, error) { return in.mend(ctx, p, found, without) }, usable...)
+}
+
 // mend repairs the leader from the other replicas, and everybody's side files. Damaged followers are rebuilt from it.
-func (in *Inspector) mend(ctx context.Context, p *broker.Partition, found []Damage) (lost []log.Range, err error) {
+func (in *Inspector) mend(ctx context.Context, p *broker.Partition, found []Damage, without []int) (lost []log.Range, err error) {
 	state := p.State()
 	if state.Leader == election.NoLeader && p.Topic().Internal {
 		return nil, errors.Join(p.Offline(), errors.New("it has no leader: start its brokers, and repair again"))
 	} else if state.Leader == election.NoLeader {
 		return nil, errors.Join(p.Offline(), errors.New("it has no leader: ElectUnclean chooses a replica to go on from"))
 	}
-	logs, _, err := in.openLogs(p)
+	logs, _, err := in.openLogs(p, without)
 	if err != nil {
 		return nil, err
 	}

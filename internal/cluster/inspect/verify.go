@@ -52,15 +52,17 @@ func (in *Inspector) Verify(ctx context.Context) (all []Damage, err error) {
 
 func (in *Inspector) verify(ctx context.Context, p *broker.Partition) (found []Damage, err error) {
 	err = in.retry(p, 3, func() error {
-		found, err = in.verifyOnce(ctx, p)
+		var bad []Damage
+		found, bad, err = aroundBadDisks(ctx, in, p, func(without []int) ([]Damage, error) { return in.verifyOnce(ctx, p, without) })
+		found = slices.Concat(found, refusers(p), bad, in.unwritable(p, bad))
 		return err
 	})
 	return found, err
 }
 
-func (in *Inspector) verifyOnce(ctx context.Context, p *broker.Partition) (found []Damage, err error) {
+func (in *Inspector) verifyOnce(ctx context.Context, p *broker.Partition, without []int) (found []Damage, err error) {
 	state, disk := p.State(), in.engine.FS
-	logs, missing, err := in.openLogs(p)
+	logs, missing, err := in.openLogs(p, without)
 	if err != nil {
 		return nil, err
 	}
@@ -96,8 +98,12 @@ func (in *Inspector) verifyOnce(ctx context.Context, p *broker.Partition) (found
 				reference = &l
 			} else if d, err := compareLogs(ctx, reference.Log, l.Log, t.Settings.Compact || t.WasCompacted, &in.engine.Codecs); err != nil {
 				return nil, err
-			} else if d != nil && inSync(l.broker) && inSync(reference.broker) {
+			} else if d == nil || !inSync(l.broker) || !inSync(reference.broker) {
+				// They agree, or need not.
+			} else if filepath.Dir(d.File) == p.Dir(l.broker) {
 				damage = append(damage, *d)
+			} else if !slices.ContainsFunc(found, func(known Damage) bool { return known.File == d.File && known.Offset == d.Offset }) {
+				report(reference.broker, *d)
 			}
 		}
 		for _, d := range damage {

@@ -93,3 +93,11 @@ func (m *Machine) Deadline() (at time.Time) {
 	}
 	return at
 }
+
+// EditTimes lets the caller move each time from which a follower's lag is counted.
+func (m *Machine) EditTimes(edit func(*time.Time)) {
+	for i := range m.followers {
+		edit(&m.followers[i].behindSince)
+		edit(&m.followers[i].fetchedAt)
+	}
+}

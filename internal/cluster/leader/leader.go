@@ -29,9 +29,14 @@ type Tracker struct {
 	// reads past the last stable offset.
 	FetchStored func(from record.Position, to int64, maxBytes int, committedOnly bool) (Stored, error)
 
+	// Replicated reports whether another replica may take over from one whose disk hangs. nil: no.
+	Replicated func() bool
+	Calls      *wake.Calls // takes the disk calls of a replicated partition
+
 	RecordsIn, BytesIn atomic.Int64 // committed
 
 	watchers wake.Watchers
+	late     lateReads
 
 	ownPoller     Poller
 	sharedPoller  *Poller // nil: its own

@@ -18,8 +18,12 @@ type Edit struct {
 	leads    []int // by broker; counted on first use
 }
 
-// Live reports whether a broker is registered.
+// Live reports whether a broker is registered and its disk works, so that it can take new replicas.
 func (e *Edit) Live(broker int) bool {
+	return e.registered(broker) && !e.registry.sessions[broker].failed
+}
+
+func (e *Edit) registered(broker int) bool {
 	s := e.registry.sessions[broker]
 	return s.registered() && !s.leaving
 }
@@ -58,7 +62,7 @@ func (e *Edit) World(t *Topic, n int) election.World {
 		if m.Since != t.Partitions[n].Since[broker] { // its broker has yet to remove it, so it must not be relied on again
 			m.Report = election.Report{}
 		}
-		if e.Live(broker) {
+		if e.registered(broker) {
 			m.Presence = election.Live
 		}
 		return m

@@ -60,6 +60,7 @@ type Registry struct {
 	cancel     context.CancelFunc
 	view       atomic.Pointer[View]
 	watchers   wake.Watchers
+	stuck      atomic.Bool
 	budget     atomic.Pointer[Budget]
 
 	mu          sync.Mutex
@@ -72,7 +73,7 @@ type Registry struct {
 	allChanged  bool // a broker came or went, so every partition is unsettled
 	deciding    bool
 	failedSaves int // in a row; the store may hold any of them
-	watchdog    *time.Timer
+	watchdog    *wake.Timeout
 	retry       *time.Timer
 	changed     wake.Signal
 }
@@ -187,7 +188,7 @@ func (r *Registry) Close() {
 	defer r.mu.Unlock()
 	r.cancel()
 	r.active = nil
-	stop(&r.watchdog)
+	r.stopWatchdog()
 	stop(&r.retry)
 	r.failTasks(r.closed())
 	r.changed.Broadcast()
@@ -203,6 +204,11 @@ func (r *Registry) Close() {
 	if r.controller.Serves.CompareAndSwap(r, nil) {
 		r.attachment.Detach()
 	}
+}
+
+func (r *Registry) stopWatchdog() {
+	r.watchdog.Stop()
+	r.watchdog = nil
 }
 
 func stop(timer **time.Timer) {

@@ -24,12 +24,13 @@ type Session struct {
 	reports  map[topicpart.Key]election.Report
 	suspends int
 	leaving  bool
+	failed   bool // its disk takes no writes
 	called   bool // a goroutine is on its way to take the controller's turn
 	overdue  bool // and was too slow
 }
 
 // Join registers brokers together, so that no election sees only some. Each one's ready returns once it can work.
-// changed is called, under no lock, whenever a broker gains or loses its registration.
+// changed is called, under no lock, whenever a broker gains or loses its registration, or the registry gets Stuck.
 func (r *Registry) Join(brokers []int, ready []func(), changed func()) []*Session {
 	var joined []*Session
 	r.changeLiveness(func() {
@@ -70,7 +71,7 @@ func (r *Registry) changeLiveness(change func()) {
 	before := r.active
 	if !r.active.registered() && r.closed() == nil {
 		r.active = nil
-		stop(&r.watchdog)
+		r.stopWatchdog()
 		for _, s := range r.sessions {
 			if r.active == nil && s.registered() {
 				r.active = s
@@ -103,6 +104,13 @@ func (s *Session) Suspend() { s.registry.changeLiveness(func() { s.suspends++ })
 
 // Resume undoes one Suspend.
 func (s *Session) Resume() { s.registry.changeLiveness(func() { s.suspends-- }) }
+
+// SetDiskFailed keeps new replicas off the broker for as long as others can take them.
+func (s *Session) SetDiskFailed(failed bool) {
+	s.registry.mu.Lock()
+	defer s.registry.mu.Unlock()
+	s.failed = failed
+}
 
 // Drain hands over each leadership that another replica can take. The broker may remain the controller, since it may be the last.
 func (s *Session) Drain(ctx context.Context) error {

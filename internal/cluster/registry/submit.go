@@ -84,7 +84,7 @@ func (r *Registry) callController() {
 		go r.takeTurn(s)
 	}
 	if r.watchdog == nil {
-		r.watchdog = time.AfterFunc(TaskTimeout, func() {
+		r.watchdog = wake.After(TaskTimeout, func() {
 			r.changeLiveness(func() { s.overdue = s.overdue || s.called })
 		})
 	}
@@ -103,7 +103,7 @@ func (r *Registry) takeTurn(s *Session) {
 		}
 		return
 	}
-	stop(&r.watchdog)
+	r.stopWatchdog()
 	r.deciding = true
 	before, tasks := r.View(), r.tasks
 	r.tasks = nil
@@ -123,7 +123,9 @@ func (r *Registry) takeTurn(s *Session) {
 		r.cfg.Logger.Error("the controller could not save a change", "error", err)
 	}
 	answer(tasks, err)
-	r.endTurn(err)
+	if changed := r.endTurn(err); changed != nil {
+		changed()
+	}
 }
 
 func (r *Registry) decide(before *View, tasks []*task) *Edit {
@@ -149,7 +151,14 @@ func (r *Registry) decide(before *View, tasks []*task) *Edit {
 	return e
 }
 
-func (r *Registry) endTurn(saveErr error) {
+// stuckSaves is how many saves fail in a row, over about two seconds, before callers stop waiting for an election.
+const stuckSaves = 9
+
+// Stuck reports whether the store keeps failing, so that no election is to be expected.
+func (r *Registry) Stuck() bool { return r.stuck.Load() }
+
+// endTurn returns whom to tell if the registry has just got stuck.
+func (r *Registry) endTurn(saveErr error) (changed func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.deciding = false
@@ -166,8 +175,12 @@ func (r *Registry) endTurn(saveErr error) {
 		})
 		r.failedSaves++
 	}
+	if stuck := r.failedSaves >= stuckSaves; !r.stuck.Swap(stuck) && stuck {
+		changed = r.onLiveness
+	}
 	r.changed.Broadcast()
 	r.callController()
+	return changed
 }
 
 func (r *Registry) logChanges(before, after *View) {

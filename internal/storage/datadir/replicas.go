@@ -72,42 +72,55 @@ func namesReplica(name string) bool {
 	return i > 0 && i+1 < len(name) && strings.Trim(name[i+1:], "0123456789") == ""
 }
 
-// Measure adds up the lengths of the metadata, the journals and the replicas' files.
-func Measure(disk vfs.FS, dir string, brokers int) (total int64, err error) {
-	note := func(failed error) {
-		if !errors.Is(failed, fs.ErrNotExist) && !errors.Is(failed, fs.ErrPermission) { // gone, or not ours
-			err = errors.Join(err, failed)
-		}
-	}
-	add := func(path ...string) {
-		size, failed := disk.Size(filepath.Join(path...))
-		total += size
-		note(failed)
-	}
+// MeasureMetadata adds up the lengths of the metadata's files.
+func MeasureMetadata(disk vfs.FS, dir string) (int64, error) {
+	m := measure{disk: disk}
 	for _, name := range MetadataFiles {
-		add(dir, name)
+		m.add(filepath.Join(dir, name))
 	}
-	for id := range brokers {
-		for _, name := range journal.Files {
-			add(Broker(dir, id), name)
+	return m.total, m.err
+}
+
+// MeasureBroker adds up the lengths of a broker's journal and of its replicas' files.
+func MeasureBroker(disk vfs.FS, brokerDir string) (int64, error) {
+	m := measure{disk: disk}
+	for _, name := range journal.Files {
+		m.add(filepath.Join(brokerDir, name))
+	}
+	folders, err := disk.List(brokerDir)
+	m.note(err)
+	for _, folder := range folders {
+		if !namesReplica(folder.Name) {
+			continue
 		}
-		folders, failed := disk.List(Broker(dir, id))
-		note(failed)
-		for _, folder := range folders {
-			if !namesReplica(folder.Name) {
-				continue
-			}
-			// What is not listed as a folder may be a link to one.
-			files, failed := disk.List(filepath.Join(Broker(dir, id), folder.Name))
-			if folder.Dir {
-				note(failed)
-			}
-			for _, file := range files {
-				if !file.Dir {
-					add(Broker(dir, id), folder.Name, file.Name)
-				}
+		// What is not listed as a folder may be a link to one.
+		files, err := disk.List(filepath.Join(brokerDir, folder.Name))
+		if folder.Dir {
+			m.note(err)
+		}
+		for _, file := range files {
+			if !file.Dir {
+				m.add(filepath.Join(brokerDir, folder.Name, file.Name))
 			}
 		}
 	}
-	return total, err
+	return m.total, m.err
+}
+
+type measure struct {
+	disk  vfs.FS
+	total int64
+	err   error
+}
+
+func (m *measure) add(path string) {
+	size, err := m.disk.Size(path)
+	m.total += size
+	m.note(err)
+}
+
+func (m *measure) note(err error) {
+	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) { // gone, or not ours
+		m.err = errors.Join(m.err, err)
+	}
 }

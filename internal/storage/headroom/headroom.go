@@ -2,7 +2,7 @@
 //
 // Each broker's folder holds a file of zeros. A vital write that finds the disk full removes one and is tried again.
 // From then on that broker's other writes are refused, until the file can be made again. Vital are the cluster's
-// metadata, the internal topics, each log's state file, and the recovery of a replica.
+// metadata, the internal topics, each log's state file, and the recovery and compaction of a replica.
 package headroom
 
 import (
@@ -32,9 +32,9 @@ type FS struct {
 	room     wake.Lock    // held to make or remove a file, and use the room before another takes it
 	spent    atomic.Int32 // how many reserves are
 
-	mu         sync.Mutex
-	reserves   map[string]*reserve // by the name of the broker's folder
-	recovering map[string]bool     // replicas' folders
+	mu                   sync.Mutex
+	reserves             map[string]*reserve // by the name of the broker's folder
+	recovering, cleaning map[string]bool     // replicas' folders
 }
 
 // A reserve is one broker's file.
@@ -47,7 +47,7 @@ type reserve struct {
 func New(disk vfs.FS, dir string, internal func(topic string) bool, logger *slog.Logger) *FS {
 	return &FS{
 		FS: disk, dir: filepath.Clean(dir), logger: logger, internal: internal, room: wake.NewLock(),
-		reserves: map[string]*reserve{}, recovering: map[string]bool{},
+		reserves: map[string]*reserve{}, recovering: map[string]bool{}, cleaning: map[string]bool{},
 	}
 }
 
@@ -68,14 +68,19 @@ func (h *FS) Make(brokerDir string) error {
 }
 
 // Recovering makes the writes in a replica's folder vital until done.
-func (h *FS) Recovering(dir string) (done func()) {
+func (h *FS) Recovering(dir string) (done func()) { return h.note(h.recovering, dir) }
+
+// Cleaning is Recovering for all but the appends to a replica's segments.
+func (h *FS) Cleaning(dir string) (done func()) { return h.note(h.cleaning, dir) }
+
+func (h *FS) note(folders map[string]bool, dir string) (done func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.recovering[dir] = true
+	folders[dir] = true
 	return func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		delete(h.recovering, dir)
+		delete(folders, dir)
 	}
 }
 
@@ -199,7 +204,8 @@ func (h *FS) vital(path string) bool {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.recovering[filepath.Dir(path)] && name != logdir.TornName
+	return h.recovering[filepath.Dir(path)] && name != logdir.TornName ||
+		h.cleaning[filepath.Dir(path)] && !strings.HasSuffix(name, logdir.Log)
 }
 
 func full(err error) bool { return err != nil && errors.Is(err, vfs.ErrDiskFull) }
