@@ -59,7 +59,7 @@ func (w *world) calm() bool {
 	return settled
 }
 
-// unsettled restarts what needs it, and describes a topic or partition that is not yet whole.
+// unsettled starts the brokers that a fault has stopped, and describes a topic or partition that is not yet whole.
 func (w *world) unsettled() string {
 	for b, down := range w.down {
 		if down {
@@ -73,14 +73,12 @@ func (w *world) unsettled() string {
 		}
 	}
 	for folder, s := range w.statuses() {
-		// A log whose sync has failed stays stopped until its broker restarts, unless another replica can take over.
-		if b := s.ISR[0]; len(s.ISR) == 1 && w.hurt[b].Swap(false) {
-			_ = w.stop(b) // it reports the stopped log
-			return "a broker must restart"
-		}
 		if s.Leader < 0 || len(s.ISR) < len(s.Replicas) {
 			return fmt.Sprintf("%s is %+v", folder, s)
 		}
+	}
+	if s := w.life.Stats(); s.Offline > 0 || s.RunningBrokers < w.brokers {
+		return fmt.Sprintf("%d partitions are offline, and %d brokers run", s.Offline, s.RunningBrokers)
 	}
 	return ""
 }

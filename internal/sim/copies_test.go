@@ -106,7 +106,7 @@ var verify = operation{"Verify", func(c *client) error {
 	damage, err := c.life.Verify(c.ctx)
 	c.notef("Verify: %v, %v", damage, err)
 	for _, d := range damage {
-		if !c.namesHarm(d.Err.Error(), c.asked) {
+		if !c.namesHarm(d.Err.Error(), c.asked) && !c.w.blamesBadDisk(d, c.asked) {
 			c.failf("no harm excuses what Verify finds: %+v", d)
 		}
 	}
@@ -118,6 +118,9 @@ var repair = operation{"Repair", func(c *client) error {
 	lost, err := c.life.Repair(c.ctx)
 	if c.notef("Repair: %v, %v", lost, err); len(lost) > 0 {
 		c.failf("an intact replica exists, yet Repair gives up %v", lost)
+	}
+	if err != nil && c.w.blamesBadDisk(partlog.Damage{Err: err}, c.asked) {
+		return nil
 	}
 	return c.withoutKnownDamage(err, c.asked) // its broker may be stopped, or a fault may have harmed it again
 }}

@@ -37,6 +37,9 @@ type disk struct {
 	dice  dice
 	traps []*trap
 	full  map[string]int // by folder: how many faults fill it
+
+	trapped  int  // calls that are in a trap now
+	released tick // when the last one left
 }
 
 func newDisk(m *model, d dice, slowCalls float64) *disk {
@@ -88,7 +91,7 @@ func (k *disk) intercept(call vfs.Call) (err error) {
 		time.Sleep(delay)
 	}
 	if sprung != nil {
-		err = sprung.spring(call)
+		err = k.hold(sprung, call)
 	}
 	if err != nil || call.Op == vfs.OpWrite && k.isFull(call.Path) {
 		k.model.refused(call)

@@ -9,12 +9,14 @@
 //  3. The start is never past the high watermark, and readers see nothing at or above it.
 //  4. An offset that was ever visible is never reused without its readers being told.
 //  5. A record refused with a definite error never appears.
-//  6. Once faults stop, every call ends and every group catches up.
+//  6. Once faults stop, every call ends and every group catches up, with no broker restarted for it. Beside one
+//     disk that is bad for good, each partition with enough other replicas goes on.
 //  7. After Close, no goroutine, descriptor or mapping remains.
 //
 // A record may be lost in two cases only: an unclean election, and a lazy sync policy when MinISR brokers have lost
 // power before it was known to be synced. ErrCorrupt, and whatever Verify finds, must name a replica that was flipped
-// or wiped or a side file that the disk refused to write, and only until that is mended.
+// or wiped or a side file that the disk refused to write, and only until that is mended. Verify may also name a disk
+// that a fault has failed or stalled.
 //
 // Plain go test runs a few seconds of each test. For more:
 //

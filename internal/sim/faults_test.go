@@ -18,11 +18,11 @@ type fault struct {
 	make func(*world, dice)
 }
 
-var everyFault = []fault{
+var everyFault = append([]fault{
 	crash, killBroker, stop, restart, stall, powerCut, kill, reopen,
 	failCalls("failed write", vfs.OpWrite, vfs.OpAllocate), failCalls("failed sync", vfs.OpSync, vfs.OpSyncDir), failCalls("failed call"),
 	stallDisk, fillDisk, flipBit, wipe, loseAck, reassign, shuttle, electUnclean, alterTopic, recreateTopic,
-}
+}, diskFaults...)
 
 // onBroker makes a fault that befalls a running broker, often the controller's.
 func onBroker(name string, f func(w *world, d dice, broker int)) fault {
@@ -131,7 +131,6 @@ var stop = onBroker("broker stop", func(w *world, _ dice, broker int) { _ = w.st
 
 // The broker's page cache survives.
 var killBroker = onBroker("broker kill", func(w *world, d dice, broker int) {
-	w.hurt[broker].Store(true)
 	w.midCall(d, brokerDir(broker), func() { w.disk.Kill(brokerDir(broker)) })
 	if err := w.stop(broker); err != nil && strings.Contains(err.Error(), "hand over") { // it runs on, with dead files
 		w.losingPower(func() { w.crash(broker) }, broker)
@@ -208,32 +207,29 @@ var reopen = fault{"close under load", func(w *world, _ dice) {
 	w.mustOpen()
 }}
 
-// someFolder picks a path prefix: a broker's folder, or the metadata files with broker -1.
-func (w *world) someFolder(d dice) (under string, broker int) {
+// someFolder picks a path prefix: a broker's folder, or the metadata files.
+func (w *world) someFolder(d dice) string {
 	if d.oneIn(6) {
-		return filepath.Join(clusterDir, "metadata"), -1
+		return filepath.Join(clusterDir, "metadata")
 	}
-	broker = d.IntN(w.brokers)
-	return brokerDir(broker), broker
+	return brokerDir(d.IntN(w.brokers))
 }
 
 // failCalls fails one or several calls in a row. A failed write is torn.
 func failCalls(name string, ops ...vfs.Op) fault {
 	return fault{name, func(w *world, d dice) {
-		under, broker := w.someFolder(d)
+		under := w.someFolder(d)
 		var first sync.Once
 		w.lasting(d, w.disk.set(&trap{under: under, ops: ops, skip: d.IntN(12), times: pick(d, 1, 1, 2, 5, 30), spring: func(call vfs.Call) error {
 			first.Do(func() { w.fired(name, "under %s", under) })
-			if w.notef("%v %s fails", call.Op, call.Path); broker >= 0 {
-				w.hurt[broker].Store(true)
-			}
+			w.notef("%v %s fails", call.Op, call.Path)
 			return errInjected
 		}}))
 	}}
 }
 
 var stallDisk = fault{"disk stall", func(w *world, d dice) {
-	under, _ := w.someFolder(d)
+	under := w.someFolder(d)
 	w.lasting(d, w.stallCalls(under, d.IntN(12), pick(d, 1, 1000)))
 }}
 

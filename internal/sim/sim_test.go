@@ -47,6 +47,7 @@ func TestSimulationKeepsEveryPromise(t *testing.T) {
 		for _, f := range everyFault {
 			require.Positive(t, total["fault: "+f.name], f.name)
 		}
+		require.True(t, seeds < 400 || total[replyAcrossTopics] > 0, replyAcrossTopics)
 	}
 }
 

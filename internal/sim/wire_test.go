@@ -11,6 +11,8 @@ import (
 	"github.com/partlog/partlog/replica"
 )
 
+const replyAcrossTopics = "wire: reply repeated across a recreated topic"
+
 var errDropped = errors.New("the message was dropped")
 
 // A wire is a Replicator that sends everything through JSON, and delays, repeats and drops it.
@@ -25,8 +27,9 @@ type wire struct {
 	replies map[route]replica.FetchReply // an earlier one, to be delivered again
 }
 
+// A route has no topic id, so that a reply may come again to a topic that was deleted and made anew.
 type route struct {
-	topic               int64 // its id: a reply may come again, but not to another topic's fetch
+	topic               string
 	partition, follower int
 }
 
@@ -56,7 +59,11 @@ func (w *wire) Fetch(ctx context.Context, leader replica.Source, request replica
 		return replica.FetchReply{}, errors.New(err.Error()) // only its text would cross a network
 	}
 	if !mended && d.oneIn(20) {
-		reply = w.swap(route{request.TopicID, request.Partition, request.Follower}, reply)
+		to := route{request.Topic, request.Partition, request.Follower}
+		if d.oneIn(3) { // or to any fetch at all
+			to = route{}
+		}
+		reply = w.swap(to, reply)
 	}
 	return throughJSON(w.history, reply), w.carry(ctx, d, mended)
 }
@@ -96,6 +103,9 @@ func (w *wire) swap(to route, reply replica.FetchReply) replica.FetchReply {
 		return reply
 	}
 	w.count("wire: reply repeated", 1)
+	if was, now := earlier.Request, reply.Request; was.Topic == now.Topic && was.TopicID != now.TopicID {
+		w.count(replyAcrossTopics, 1)
+	}
 	return earlier
 }
 

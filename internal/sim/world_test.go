@@ -32,11 +32,10 @@ type world struct {
 
 	topics  []*topic // the model's lock guards this
 	life    *life
-	closing atomic.Bool   // from Close until the next Open
-	down    []bool        // by broker
-	hurt    []atomic.Bool // by broker: a disk call has failed since it started
-	guests  atomic.Int64  // backups and read-only clusters, whose files are open too
-	menders []func()      // each ends a fault early
+	closing atomic.Bool  // from Close until the next Open
+	down    []bool       // by broker
+	guests  atomic.Int64 // backups and read-only clusters, whose files are open too
+	menders []func()     // each ends a fault early
 }
 
 // A life is the cluster from one Open to its end, with its clients.
@@ -54,7 +53,7 @@ type life struct {
 func newWorld(t *testing.T, p plan, h *history) *world {
 	w := &world{model: &model{history: h, cuts: make([]tick, p.brokers)}, plan: p, t: t, dice: newDice(p.seed, 1)}
 	w.disk, w.goroutines = newDisk(w.model, w.dice.fork(), p.slowCalls), runtime.NumGoroutine()
-	w.down, w.hurt = make([]bool, p.brokers), make([]atomic.Bool, p.brokers)
+	w.down = make([]bool, p.brokers)
 	h.notef("%d brokers, %d clients, MaxOpenFiles %d, MaxDiskBytes %d, unreliable wire %t",
 		p.brokers, p.clients, p.maxOpenFiles, p.maxDiskBytes, p.unreliableWire)
 	for i, c := range p.topics {
@@ -169,7 +168,6 @@ func (w *world) open() error {
 	w.life = l
 	for b := range w.brokers {
 		w.down[b] = false
-		w.hurt[b].Store(false)
 	}
 	return nil
 }
