@@ -60,8 +60,17 @@ var errAheadOfLeader = errors.New("it holds committed records that the leader la
 
 // reunite makes the greatest log lead if a replica refuses to follow, and returns what the others lose by that.
 func (in *Inspector) reunite(ctx context.Context, p *broker.Partition) (lost []log.Range, err error) {
-	if len(refusers(p)) == 0 {
+	refusing := refusers(p)
+	if len(refusing) == 0 {
 		return nil, nil
+	}
+	// Over a hole, a history that was copied too early may name the wrong epoch, so it proves no divergence.
+	unproven := map[int]bool{}
+	for _, d := range refusing {
+		if r := p.Replica(d.Broker); r != nil {
+			_, err := r.Log().ReadBatches(log.Span{From: d.Offset, To: d.Offset + 1})
+			unproven[d.Broker] = errors.Is(err, record.ErrCorrupt)
+		}
 	}
 	err = in.registry.Submit(ctx, func(e *registry.Edit) error {
 		t, n := e.Find(p.Key), p.Key.Partition
@@ -81,7 +90,11 @@ func (in *Inspector) reunite(ctx context.Context, p *broker.Partition) (lost []l
 		state.Epoch = max(state.Epoch, best.lastEpoch())
 		e.SetPartition(t.Name, n, election.GoOnFrom(state, e.World(t, n), best.broker))
 		for _, other := range ends {
-			if ahead := other.beyond(best); ahead.From < ahead.To && !slices.Contains(lost, ahead) {
+			ahead := other.beyond(best)
+			if unproven[other.broker] {
+				ahead.From = max(ahead.From, best.end)
+			}
+			if ahead.From < ahead.To && !slices.Contains(lost, ahead) {
 				lost = append(lost, ahead)
 			}
 		}
