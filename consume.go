@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/partlog/partlog/internal/groups/consumer"
+	"github.com/partlog/partlog/internal/groups/output"
 	"github.com/partlog/partlog/internal/groups/runner"
 	"github.com/partlog/partlog/record"
 )
@@ -49,7 +50,8 @@ type GroupConfig struct {
 	// is wanted elsewhere. Then their contexts end and their results are ignored. 0: 30 s.
 	Drain time.Duration
 	// DurableRetries stores each waiting record's attempts and the time of its next one, so that they survive a restart
-	// and a move of the partition. It is errors.ErrUnsupported with an OffsetStore of your own, and on Kafka.
+	// and a move of the partition, and writes each dead letter exactly once. It is
+	// errors.ErrUnsupported with an OffsetStore of your own, and on Kafka.
 	DurableRetries bool
 }
 
@@ -60,6 +62,16 @@ func Permanent(err error) error { return runner.Permanent(err) }
 // counts as no attempt. It may be wrapped, but Permanent outranks it. Meanwhile only later records of the same key
 // wait, and the partition pauses once a million do. The time survives a restart only with DurableRetries.
 func Later(t time.Time) error { return runner.Later(t) }
+
+// Emit, in a handler, queues records that are written if and only if this attempt finishes its record, in one
+// transaction with the group's progress. So a pipeline of Consume and Emit writes each output exactly once, and those
+// of one input key in order. An attempt that fails, returns Later or outlasts Drain emits nothing, and neither does a
+// record that becomes a dead letter. Emit copies the records.
+//
+// A missing topic, an invalid record, or an attempt's outputs outgrowing a batch is Emit's own error. Outside a handler,
+// or once that has returned, it is ErrInvalid. With an OffsetStore of your own, and on Kafka, it is errors.ErrUnsupported.
+// If an output's topic is deleted before the store, Consume ends with ErrNotFound.
+func Emit(ctx context.Context, topic string, rs ...Record) error { return runner.Emit(ctx, topic, rs) }
 
 // Attempt counts a handler's tries at its record, from 1. Outside a handler it is 0.
 func Attempt(ctx context.Context) int { return runner.Attempt(ctx) }
@@ -75,6 +87,9 @@ func (c *Cluster) Consume(ctx context.Context, g GroupConfig, h Handler) error {
 		Name: g.Name, Topics: g.Topics, Workers: g.Workers, MaxAttempts: g.MaxAttempts, Backoff: g.Backoff,
 		DeadLetter: g.DeadLetter, Drain: g.Drain, Closed: c.closed, Logger: c.engine.Logger,
 		DurableRetries: g.DurableRetries, Rereads: true, Remembers: c.groups.Offsets.Remembers(),
+	}
+	if run.Remembers {
+		run.Outputs, run.RouteLetter = &c.groups.outputs, c.routeLetters(g.DeadLetter)
 	}
 	if err := run.Validate(runner.Handler(h)); err != nil {
 		return err
@@ -122,6 +137,16 @@ func (c *Cluster) deadLetters(ctx context.Context, g GroupConfig) (func(context.
 		}
 		return t.AppendLetter(ctx, letter)
 	}, nil
+}
+
+// routeLetters is for letters that are stored in one transaction with the group's progress.
+func (c *Cluster) routeLetters(topic string) func(context.Context, Record) ([]output.Output, error) {
+	return func(ctx context.Context, letter Record) (outputs []output.Output, err error) {
+		if err = c.ensureDeadLetters(ctx, topic); err == nil {
+			outputs, err = c.groups.outputs.Route(nil, topic, []Record{letter})
+		}
+		return outputs, consumer.MarkPermanent(err)
+	}
 }
 
 // ensureDeadLetters makes a missing topic with the largest limit, since a letter outweighs its record.

@@ -2,6 +2,8 @@ package partlog
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -27,7 +29,8 @@ type ConsumerConfig struct {
 // A Consumer is one member of a group, for callers that want to poll and commit
 // by themselves; [Cluster.Consume] does both for a handler. It is safe for concurrent use.
 type Consumer struct {
-	poller *consumer.Poller
+	poller  *consumer.Poller
+	cluster *Cluster
 }
 
 // NewConsumer joins a group, without waiting for other members to give up their partitions.
@@ -39,7 +42,7 @@ func (c *Cluster) NewConsumer(ctx context.Context, cfg ConsumerConfig) (*Consume
 	if err != nil {
 		return nil, err
 	}
-	return &Consumer{poller}, nil
+	return &Consumer{poller, c}, nil
 }
 
 func (c *Cluster) member(cfg ConsumerConfig) consumer.Config {
@@ -52,6 +55,7 @@ func (c *Cluster) member(cfg ConsumerConfig) consumer.Config {
 		Session:      c.groups.Session,
 		Partition:    c.groups.partition,
 		OnGap:        cfg.OnGap,
+		Outputs:      &c.groups.outputs,
 		Monitor:      &c.groups.monitor,
 	}
 }
@@ -68,6 +72,17 @@ func (c *Consumer) Poll(ctx context.Context, max int) ([]Record, error) {
 // Commit durably commits everything polled so far. If some of it was in a partition that has
 // since moved, Commit still commits the rest, and returns ErrFenced.
 func (c *Consumer) Commit(ctx context.Context) error { return c.poller.Commit(ctx) }
+
+// CommitWith is [Cluster.Transact] and Commit as one: it stores both or neither. It is ErrFenced, and writes nothing,
+// if a partition that was polled has moved. After any error the records stay polled, so a later Commit would pass them.
+// With an OffsetStore of your own it is errors.ErrUnsupported.
+func (c *Consumer) CommitWith(ctx context.Context, tx Tx) ([]Location, error) {
+	in := tx.internal()
+	if !c.cluster.groups.Offsets.Remembers() {
+		return in.Unwritten(), fmt.Errorf("%w: CommitWith needs the cluster's own offset store", errors.ErrUnsupported)
+	}
+	return c.poller.CommitWith(ctx, in, func() ([]Location, error) { return c.cluster.Transact(ctx, tx) })
+}
 
 // CommitThrough commits these records, and all before them in their partitions. It never moves
 // a commit back. If a partition has moved since its record was polled, it commits nothing and

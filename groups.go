@@ -13,6 +13,7 @@ import (
 	"github.com/partlog/partlog/internal/groups/consumer"
 	"github.com/partlog/partlog/internal/groups/membership"
 	"github.com/partlog/partlog/internal/groups/offsets"
+	"github.com/partlog/partlog/internal/groups/output"
 	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/partition"
@@ -134,16 +135,18 @@ func (c *Cluster) groupStart(ctx context.Context, start Start, names []string, a
 // groups is the coordinator's session with this cluster.
 type groups struct {
 	*membership.Session
-	engine  *engine.Engine
-	monitor consumer.Monitor
-	unwatch func()
+	engine       *engine.Engine
+	transactions *txn.Coordinator
+	outputs      output.Router
+	monitor      consumer.Monitor
+	unwatch      func()
 }
 
 func (c *Cluster) openGroups(ctx context.Context, coordinator *group.Coordinator) (err error) {
 	if coordinator == nil {
 		coordinator = new(group.Coordinator)
 	}
-	g := &groups{engine: c.engine}
+	g := &groups{engine: c.engine, transactions: c.transactions, outputs: output.Router{Engine: c.engine}}
 	store := &offsets.Store{Append: g.appendOffsets, Partition: g.offsetsPartition, Logger: c.engine.Logger, Exists: func(topic string, id int64) bool {
 		return g.partition(Position{Topic: topic, TopicID: id}) != nil
 	}}
@@ -171,8 +174,18 @@ func (g *groups) appendOffsets(ctx context.Context, b offsets.Batch) error {
 		}
 	}
 	p, err := g.engine.Internal(ctx, registry.OffsetsTopic, true)
-	if err == nil {
+	if err != nil {
+		return err
+	}
+	if b.With == nil {
 		_, err = p.Append(ctx, b.Commits, partition.Target{})
+		return err
+	}
+	tx := b.With.Tx
+	tx.Batches = append(tx.Batches, txn.Batch{Partition: p, Batch: b.Commits})
+	b.With.Locations, err = g.transactions.Commit(ctx, tx)
+	if b.With.AckLost = errors.Is(err, txn.ErrAckLost); b.With.AckLost {
+		return nil
 	}
 	return err
 }

@@ -5,6 +5,7 @@ package consumer
 import (
 	"github.com/partlog/partlog/internal/cluster/feed"
 	"github.com/partlog/partlog/internal/groups/membership"
+	"github.com/partlog/partlog/internal/groups/output"
 	"github.com/partlog/partlog/internal/groups/runner"
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/record"
@@ -17,6 +18,7 @@ type Config struct {
 	// Partition finds the partition that a position is in. It gives nil if that topic has been deleted.
 	Partition func(record.Position) *partition.Partition
 	OnGap     func(partition.Gap) error
+	Outputs   *output.Router
 	Monitor   *Monitor
 }
 

@@ -15,15 +15,7 @@ import (
 // Commit commits everything polled so far. If some of that was in a partition
 // that has since moved, it commits the rest and says so, once.
 func (p *Poller) Commit(ctx context.Context) error {
-	var commits []membership.Commit
-	p.mu.Lock()
-	m := p.member
-	for _, c := range p.owned {
-		if c.next.Offset > c.committed {
-			commits = append(commits, membership.Commit{Lease: c.lease.ID, Next: c.next})
-		}
-	}
-	p.mu.Unlock()
+	m, commits := p.uncommitted()
 	var fenced error
 	err := commitUnfenced(commits, func(some []membership.Commit) error { return p.commit(ctx, m, some) },
 		func(c membership.Commit, err error) {
@@ -33,7 +25,25 @@ func (p *Poller) Commit(ctx context.Context) error {
 	if err != nil {
 		return errors.Join(err, fenced)
 	}
+	return cmp.Or(fenced, p.reportMoved(false))
+}
 
+func (p *Poller) uncommitted() (*membership.Member, []membership.Commit) {
+	var commits []membership.Commit
+	p.mu.Lock()
+	m := p.member
+	for _, c := range p.owned {
+		if c.next.Offset > c.committed {
+			commits = append(commits, membership.Commit{Lease: c.lease.ID, Next: c.next})
+		}
+	}
+	p.mu.Unlock()
+	return m, commits
+}
+
+// reportMoved tells, once, of a partition that has moved with uncommitted records. One that has come back since gives
+// those records again, which harms only a transaction.
+func (p *Poller) reportMoved(evenIfBack bool) (fenced error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for at, unreported := range p.lost {
@@ -42,6 +52,10 @@ func (p *Poller) Commit(ctx context.Context) error {
 			fenced = cmp.Or(fenced, p.errMoved(at))
 		}
 	}
+	if back := p.cameBack; back != nil && evenIfBack {
+		fenced = cmp.Or(fenced, p.errMoved(*back))
+	}
+	p.cameBack = nil
 	return fenced
 }
 
@@ -115,6 +129,11 @@ func (p *Poller) commit(ctx context.Context, m *membership.Member, commits []mem
 	if err := m.Commit(ctx, commits...); err != nil {
 		return err
 	}
+	p.noteCommitted(commits)
+	return nil
+}
+
+func (p *Poller) noteCommitted(commits []membership.Commit) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, done := range commits {
@@ -122,7 +141,6 @@ func (p *Poller) commit(ctx context.Context, m *membership.Member, commits []mem
 			c.committed = max(c.committed, min(done.Next.Offset, c.next.Offset))
 		}
 	}
-	return nil
 }
 
 func (p *Poller) errMoved(at topicpart.Key) error {

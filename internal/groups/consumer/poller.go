@@ -33,11 +33,12 @@ type Poller struct {
 	goesFirst *feed.Cursor // half read, or with an error to report
 	lastSize  int
 
-	mu     sync.Mutex
-	member *membership.Member
-	claims claims[polled]
-	owned  map[topicpart.Key]*polled
-	lost   map[topicpart.Key]bool // formerly owned; true if it had uncommitted records, until Commit has said so
+	mu       sync.Mutex
+	member   *membership.Member
+	claims   claims[polled]
+	owned    map[topicpart.Key]*polled
+	lost     map[topicpart.Key]bool // formerly owned; true if it had uncommitted records, until Commit has said so
+	cameBack *topicpart.Key         // one of those that was regained before then
 }
 
 // polled is how far a claim has been handed to the caller.
@@ -259,7 +260,7 @@ func (p *Poller) followLeases() {
 			continue
 		}
 		if p.lost[at] {
-			p.lost[at] = false // the uncommitted records will be polled again
+			p.lost[at], p.cameBack = false, &at // the uncommitted records will be polled again
 		}
 		fresh := &polled{claim: *c, first: start.Offset, next: start, committed: start.Offset, past: p.config.Session.Offsets.Past(p.config.Group, at)}
 		p.owned[at] = fresh

@@ -323,29 +323,28 @@ func (s *Source) handOver() {
 			delete(s.byLease, st.lease.ID)
 			s.member.Release(st.lease)
 		default:
-			s.open(st, st.lane.Finished())
+			s.open(st, s.restartAt(st))
 		}
 		return true
 	})
 }
 
-// Commit implements [runner.Source].
-func (s *Source) Commit(ctx context.Context, progress []runner.Progress) error {
-	s.commits = s.commits[:0]
-	for _, p := range progress {
-		s.commits = append(s.commits, membership.Commit(p))
+// restartAt is where a lane that is done is followed by the next. If its last commit has failed, so have its outputs.
+func (s *Source) restartAt(st *stream) record.Position {
+	at := st.lane.Finished()
+	if table := s.config.Session.Offsets; table.Remembers() {
+		at, _ = table.Committed(s.config.Group, at.Topic, at.TopicID, at.Partition)
 	}
-	commit := func(some []membership.Commit) error { return s.member.Commit(ctx, some...) }
-	return markPermanent(commitUnfenced(s.commits, commit, func(membership.Commit, error) {}))
+	return at
 }
 
 // DeadLetter implements [runner.Source].
 func (s *Source) DeadLetter(ctx context.Context, letter record.Record) error {
-	return markPermanent(s.deadLetter(ctx, letter))
+	return MarkPermanent(s.deadLetter(ctx, letter))
 }
 
-// markPermanent marks the write errors that waiting will not cure.
-func markPermanent(err error) error {
+// MarkPermanent marks the write errors that waiting will not cure.
+func MarkPermanent(err error) error {
 	for _, final := range [...]error{record.ErrClosed, record.ErrInvalid, record.ErrTooLarge, record.ErrCorrupt, log.ErrNotFound} {
 		if errors.Is(err, final) {
 			return runner.Permanent(err)

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/partlog/partlog/internal/groups/offsets"
-	"github.com/partlog/partlog/internal/groups/unfinished"
 	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/log"
@@ -15,7 +14,7 @@ import (
 
 // enqueue hands a write to the offsets table. Its partitions get no new owner until it has resolved, so that the next
 // owner starts at its result. The caller holds s.mu.
-func (s *Session) enqueue(g *groupState, kind offsets.Kind, next []record.Position, updates ...*unfinished.Update) (*offsets.Write, error) {
+func (s *Session) enqueue(g *groupState, kind offsets.Kind, next []record.Position, extras offsets.Extras) (*offsets.Write, error) {
 	if s.ctx.Err() != nil {
 		return nil, errClosed
 	}
@@ -24,7 +23,7 @@ func (s *Session) enqueue(g *groupState, kind offsets.Kind, next []record.Positi
 	for _, p := range next {
 		g.ownership.beginSave(topicpart.Of(p))
 	}
-	return s.Offsets.Enqueue(g.name, kind, next, func() {
+	return s.Offsets.EnqueueWith(g.name, kind, next, extras, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		for _, p := range next {
@@ -32,7 +31,7 @@ func (s *Session) enqueue(g *groupState, kind offsets.Kind, next []record.Positi
 		}
 		g.announce()
 		s.endWrite(g)
-	}, updates...), nil
+	}), nil
 }
 
 func (s *Session) endWrite(g *groupState) {
@@ -109,7 +108,7 @@ func (s *Session) administer(ctx context.Context, name string, f func(*groupStat
 
 func (s *Session) writeAsAdmin(ctx context.Context, g *groupState, kind offsets.Kind, next []record.Position) error {
 	s.mu.Lock()
-	w, err := s.enqueue(g, kind, next)
+	w, err := s.enqueue(g, kind, next, offsets.Extras{})
 	s.mu.Unlock()
 	if err != nil {
 		return err

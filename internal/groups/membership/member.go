@@ -98,15 +98,20 @@ func (m *Member) Release(leases ...Lease) {
 // Commit returns once the group's commits are durably at or past these
 // positions. If any lease has ended it is [log.ErrFenced], and stores nothing.
 func (m *Member) Commit(ctx context.Context, commits ...Commit) error {
-	return m.write(ctx, offsets.Advance, commits)
+	return m.write(ctx, offsets.Advance, commits, nil)
+}
+
+// CommitWith is Commit and a transaction as one. There must be a commit, and the table must be one that Remembers.
+func (m *Member) CommitWith(ctx context.Context, with *offsets.Transaction, commits []Commit) error {
+	return m.write(ctx, offsets.Advance, commits, with)
 }
 
 // Rewind forgets the group's progress from c on, as after the log has lost its tail.
 func (m *Member) Rewind(ctx context.Context, c Commit) error {
-	return m.write(ctx, offsets.Rewind, []Commit{c})
+	return m.write(ctx, offsets.Rewind, []Commit{c}, nil)
 }
 
-func (m *Member) write(ctx context.Context, kind offsets.Kind, commits []Commit) error {
+func (m *Member) write(ctx context.Context, kind offsets.Kind, commits []Commit, with *offsets.Transaction) error {
 	s, g := m.session, m.group
 	if s.ctx.Err() != nil {
 		return errClosed
@@ -128,7 +133,7 @@ func (m *Member) write(ctx context.Context, kind offsets.Kind, commits []Commit)
 		}
 		next[i] = c.Next
 	}
-	w, err := m.enqueue(kind, commits, next)
+	w, err := m.enqueue(kind, commits, next, with)
 	if err != nil {
 		return err
 	}
@@ -136,22 +141,22 @@ func (m *Member) write(ctx context.Context, kind offsets.Kind, commits []Commit)
 }
 
 // enqueue checks the leases and queues the write under one lock, so that no partition moves in between.
-func (m *Member) enqueue(kind offsets.Kind, commits []Commit, next []record.Position) (*offsets.Write, error) {
+func (m *Member) enqueue(kind offsets.Kind, commits []Commit, next []record.Position, with *offsets.Transaction) (*offsets.Write, error) {
 	m.session.mu.Lock()
 	defer m.session.mu.Unlock()
 	if m.ended != nil {
 		return nil, m.ended
 	}
-	var updates []*unfinished.Update
+	extras := offsets.Extras{With: with}
 	for _, c := range commits {
 		if c.Past != nil {
-			updates = append(updates, c.Past)
+			extras.Updates = append(extras.Updates, c.Past)
 		}
 		if !m.group.ownership.holds(m.assignee, topicpart.Of(c.Next), c.Lease) {
 			return nil, fmt.Errorf("group %q: %w: topic %q partition %d has moved", m.group.name, log.ErrFenced, c.Next.Topic, c.Next.Partition)
 		}
 	}
-	return m.session.enqueue(m.group, kind, next, updates...)
+	return m.session.enqueue(m.group, kind, next, extras)
 }
 
 // BeginPoll stops the MaxPollTime clock, which runs from Join.

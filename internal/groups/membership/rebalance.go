@@ -157,5 +157,5 @@ func (s *Session) storeBeginning(g *groupState, t Topic) {
 	for n := range start {
 		start[n] = record.Position{Topic: t.Name, TopicID: t.ID, Partition: n}
 	}
-	_, _ = s.enqueue(g, offsets.Advance, start) // if it fails, the first commit takes its place
+	_, _ = s.enqueue(g, offsets.Advance, start, offsets.Extras{}) // if it fails, the first commit takes its place
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/partlog/partlog/internal/cluster/txn"
 	"github.com/partlog/partlog/internal/groups/unfinished"
 	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/partition"
@@ -42,7 +43,15 @@ type Store struct {
 // A Batch is one step of a group's progress, to be written whole or not at all.
 type Batch struct {
 	Commits      record.Batch // for the offsets topic
+	With         *Transaction // nil: none
 	NeedsFormat2 bool
+}
+
+// A Transaction is written together with a group's commits. The store's Append sets the results.
+type Transaction struct {
+	txn.Tx
+	Locations []record.Location
+	AckLost   bool // it is committed, but a test wants the caller to be told that the outcome is unknown
 }
 
 type partitionSet map[topicpart.Key]struct{}
@@ -60,12 +69,12 @@ func (c change) deletes() bool { return c.next.Offset < 0 }
 
 // Save replaces commits, and forgets what was known past them. It writes one batch, so a crash leaves all or none.
 func (s *Store) Save(ctx context.Context, group string, next []record.Position) error {
-	return s.save(ctx, group, Overwrite, commitsTo(next))
+	return s.save(ctx, group, Overwrite, commitsTo(next), nil)
 }
 
 // Advance is Save for commits that do not go back. It keeps what is known past them.
 func (s *Store) Advance(ctx context.Context, group string, next []record.Position) error {
-	return s.save(ctx, group, Advance, commitsTo(next))
+	return s.save(ctx, group, Advance, commitsTo(next), nil)
 }
 
 func commitsTo(next []record.Position) []change {
@@ -84,7 +93,7 @@ func (s *Store) Delete(ctx context.Context, group string) error {
 		changes = append(changes, change{next: at.At(0, 0)})
 	}
 	s.mu.Unlock()
-	if err := s.save(ctx, group, Delete, changes); err != nil {
+	if err := s.save(ctx, group, Delete, changes, nil); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -102,7 +111,7 @@ type pendingUpdate struct {
 }
 
 // save writes the changes, and then applies them to memory. A group's saves never overlap.
-func (s *Store) save(ctx context.Context, group string, kind Kind, changes []change) error {
+func (s *Store) save(ctx context.Context, group string, kind Kind, changes []change, with *Transaction) error {
 	if len(changes) == 0 {
 		return nil
 	}
@@ -111,7 +120,7 @@ func (s *Store) save(ctx context.Context, group string, kind Kind, changes []cha
 	entries, updates := s.plan(group, kind, changes)
 	s.mu.Unlock()
 
-	err := s.write(ctx, entries) // if this fails, the next Load finds the orphans again
+	err := s.write(ctx, entries, with) // if this fails, the next Load finds the orphans again
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -205,21 +214,22 @@ func (s *Store) noteWritten(group string, changes []change) {
 
 // write appends one batch. Only tombstones that are too many for it go ahead in batches of their own. A crash between
 // those leaves a commit that its pages do not match, so the group repeats the records past it.
-func (s *Store) write(ctx context.Context, entries []entry) error {
+func (s *Store) write(ctx context.Context, entries []entry, with *Transaction) error {
 	for len(entries) > maxTombstones && !slices.ContainsFunc(entries[:maxTombstones+1], func(e entry) bool { return !e.isTombstone() }) {
-		if err := s.writeBatch(ctx, entries[:maxTombstones]); err != nil {
+		if err := s.writeBatch(ctx, entries[:maxTombstones], nil); err != nil {
 			return err
 		}
 		entries = entries[maxTombstones:]
 	}
-	return s.writeBatch(ctx, entries)
+	return s.writeBatch(ctx, entries, with)
 }
 
-func (s *Store) writeBatch(ctx context.Context, entries []entry) error {
+func (s *Store) writeBatch(ctx context.Context, entries []entry, with *Transaction) error {
 	b, err := encode(entries)
 	if err != nil {
 		return err
 	}
+	b.With = with
 	return s.Append(ctx, b)
 }
 

@@ -30,6 +30,7 @@ type Write struct {
 	group    string
 	kind     Kind
 	next     commits
+	with     *Transaction
 	updates  map[topicpart.Key]*unfinished.Update
 	task     func() error // if set, it runs in place of the call
 	resolved []func()
@@ -41,14 +42,24 @@ type Write struct {
 func (w *Write) Done() <-chan struct{} { return w.done }
 
 // Enqueue puts a write behind the group's earlier ones, and does not wait. The table must be loaded. When the write has
-// succeeded or failed, resolved runs on another goroutine, and then Await returns. If the table Remembers, an Advance
-// may bring an update for each of its partitions.
-func (t *Table) Enqueue(group string, kind Kind, next []record.Position, resolved func(), updates ...*unfinished.Update) *Write {
+// succeeded or failed, resolved runs on another goroutine, and then Await returns.
+func (t *Table) Enqueue(group string, kind Kind, next []record.Position, resolved func()) *Write {
+	return t.EnqueueWith(group, kind, next, Extras{}, resolved)
+}
+
+// Extras are what an Advance may bring, if the table Remembers. They are stored with its commits or not at all.
+type Extras struct {
+	Updates []*unfinished.Update // at most one for each of its partitions
+	With    *Transaction
+}
+
+// EnqueueWith is Enqueue with extras.
+func (t *Table) EnqueueWith(group string, kind Kind, next []record.Position, extras Extras, resolved func()) *Write {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	queue, running := t.queues[group]
-	if n := len(queue); kind != Advance || n == 0 || !queue[n-1].canShare(next) {
-		queue = append(queue, &Write{group: group, kind: kind, next: make(commits, len(next)), done: make(chan struct{})})
+	if n := len(queue); kind != Advance || n == 0 || extras.With != nil || !queue[n-1].canShare(next) {
+		queue = append(queue, &Write{group: group, kind: kind, with: extras.With, next: make(commits, len(next)), done: make(chan struct{})})
 		t.queues[group] = queue
 	}
 	w := queue[len(queue)-1]
@@ -58,7 +69,7 @@ func (t *Table) Enqueue(group string, kind Kind, next []record.Position, resolve
 			w.next[topicpart.Of(p)] = p
 		}
 	}
-	for _, u := range updates {
+	for _, u := range extras.Updates {
 		if w.updates == nil {
 			w.updates = map[topicpart.Key]*unfinished.Update{}
 		}
@@ -70,9 +81,10 @@ func (t *Table) Enqueue(group string, kind Kind, next []record.Position, resolve
 	return w
 }
 
-// canShare reports whether an Advance can join w. An update fits only the commit that it came with.
+// canShare reports whether an Advance can join w. An update fits only the commit that it came with, and a
+// transaction that fails must take no other commit with it.
 func (w *Write) canShare(next []record.Position) bool {
-	return w.kind == Advance && !slices.ContainsFunc(next, func(p record.Position) bool { return w.updates[topicpart.Of(p)] != nil })
+	return w.kind == Advance && w.with == nil && !slices.ContainsFunc(next, func(p record.Position) bool { return w.updates[topicpart.Of(p)] != nil })
 }
 
 // Await returns a write's result. If ctx ends first the write goes on, and the error is [log.ErrUnknownOutcome].
@@ -123,7 +135,7 @@ func (w *Write) changes(durable commits, remembers bool) []change {
 		old, ok := durable.get(k)
 		if w.kind == Advance && ok && p.Offset <= old.Offset || w.kind == Rewind && (p.Offset > old.Offset || p == old) {
 			// The commit stays, but what is known past it may change.
-			if c.next = old; c.member == nil && (w.kind != Rewind || !remembers) {
+			if c.next = old; c.member == nil && w.with == nil && (w.kind != Rewind || !remembers) {
 				continue
 			}
 		}
@@ -209,7 +221,7 @@ func (t *Table) callStore(w *Write, changes []change) (err error) {
 	}
 	slices.SortFunc(changes, func(a, b change) int { return byPartition(a.next, b.next) })
 	if t.own != nil {
-		return t.own.save(t.ctx, w.group, w.kind, changes)
+		return t.own.save(t.ctx, w.group, w.kind, changes, w.with)
 	}
 	next := make([]record.Position, len(changes))
 	for i, c := range changes {

@@ -26,6 +26,7 @@ func (r *Runner) commitLoop(ctx context.Context) {
 			continue
 		}
 		err := r.source.Commit(ctx, progress)
+		clear(progress)
 		if err == nil {
 			failures = 0
 			r.endCommit(lanes, true)
@@ -60,6 +61,7 @@ func (r *Runner) beginCommit(lanes []*Lane, progress []Progress) ([]*Lane, []Pro
 			p := Progress{Lease: l.lease, Next: l.finished, Past: l.beginSave()}
 			if p.Past != nil {
 				pages += len(p.Past.Pages)
+				p.Outputs = l.sendOutputs()
 			}
 			lanes, progress = append(lanes, l), append(progress, p)
 		}

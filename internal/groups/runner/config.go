@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/partlog/partlog/internal/groups/output"
 	"github.com/partlog/partlog/internal/groups/unfinished"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
@@ -26,9 +27,10 @@ type Source interface {
 	Fetch(ctx context.Context, r *Runner) error
 	// Commit makes progress durable. Calls never overlap, and go on after Fetch has returned.
 	// Partitions that turn out to be lost are no error: leave them out, and abandon their lanes.
-	// The slice is reused.
+	// An error must mean that no output is written, unless ctx has ended or it is Permanent. The slice is reused.
 	Commit(ctx context.Context, progress []Progress) error
-	// DeadLetter durably stores a letter, whose headers are complete. Calls may overlap.
+	// DeadLetter durably stores a letter, whose headers are complete. Calls may overlap. A letter
+	// that must be written exactly once goes to Config.RouteLetter instead.
 	DeadLetter(ctx context.Context, letter record.Record) error
 }
 
@@ -37,6 +39,8 @@ type Progress struct {
 	Lease int64 // as given to Open
 	Next  record.Position
 	Past  *unfinished.Update // which later records are finished too, if the source Remembers; nil: as before
+	// Outputs must be written with this progress or not at all. They come with a Past.
+	Outputs []output.Output
 }
 
 // Config holds the fields of the same names in partlog.GroupConfig.
@@ -55,7 +59,10 @@ type Config struct {
 	Rereads bool
 	// Remembers says that it also stores Progress.Past. Otherwise a lane stays within runAhead of its commit.
 	Remembers bool
-	Counts    *Counts // nil: not wanted
+	// Outputs is for a source that Remembers, and serves Emit. nil: it does not.
+	Outputs     *output.Router
+	RouteLetter func(context.Context, record.Record) ([]output.Output, error)
+	Counts      *Counts // nil: not wanted
 
 	// Closed ends Run with record.ErrClosed and no draining, for when commits have become impossible. It may be nil.
 	Closed <-chan struct{}
@@ -133,11 +140,3 @@ func (e laterError) Error() string { return "put off until " + e.at.Format(time.
 
 // Later is a handler's result that asks for the record again at a time.
 func Later(t time.Time) error { return laterError{t} }
-
-type attemptKey struct{}
-
-// Attempt counts a handler's tries at its record, from 1. Outside a handler it is 0.
-func Attempt(ctx context.Context) int {
-	n, _ := ctx.Value(attemptKey{}).(int)
-	return n
-}

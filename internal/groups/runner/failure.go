@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/partlog/partlog/internal/groups/output"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 )
@@ -58,18 +59,17 @@ func (r *Runner) afterFailure(w *worker, err error) (o outcome) {
 	return r.storeDeadLetter(w, err)
 }
 
-// storeDeadLetter stores the dead letter before the record counts as handled, so a crash in between repeats it.
+// storeDeadLetter goes on trying until the letter is stored, or is ready to be stored with the next commit.
 func (r *Runner) storeDeadLetter(w *worker, cause error) outcome {
 	letter := Letter(w.record, w.attempt, cause)
 	ctx, cancel := context.WithCancel(w.lane.ctx)
 	defer cancel()
 	defer context.AfterFunc(r.fetching, cancel)()
 	for try := 1; ; try++ {
-		err := r.source.DeadLetter(w.lane.ctx, letter)
+		outputs, err := r.writeOrRoute(w.lane.ctx, letter)
 		switch {
 		case err == nil:
-			r.config.Counts.DeadLetters.Add(1)
-			return outcome{kind: handled}
+			return outcome{kind: handled, buried: true, letter: outputs}
 		case w.lane.ctx.Err() != nil:
 			return outcome{kind: interrupted}
 		case isPermanent(err):
@@ -98,6 +98,18 @@ func Letter(failed record.Record, attempts int, cause error) record.Record {
 		record.Header{Key: HeaderAttempts, Value: []byte(strconv.Itoa(attempts))},
 		record.Header{Key: HeaderError, Value: []byte(text)},
 	)}
+}
+
+// writeOrRoute writes an ordinary letter before its record counts as handled, so a crash in between repeats it.
+func (r *Runner) writeOrRoute(ctx context.Context, letter record.Record) ([]output.Output, error) {
+	if r.lettersAreOutputs() {
+		return r.config.RouteLetter(ctx, letter)
+	}
+	err := r.source.DeadLetter(ctx, letter)
+	if err == nil {
+		r.config.Counts.DeadLetters.Add(1)
+	}
+	return nil, err
 }
 
 func (r *Runner) giveUp(w *worker, err error) outcome {

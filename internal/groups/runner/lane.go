@@ -26,6 +26,7 @@ type Lane struct {
 	window
 	parking
 	saving
+	emitting
 	list       unfinished.List // the parked records, and those in the window that a save has found unfinished
 	maxLen     int64           // the most records in the window
 	finished   record.Position // everything before it is handled
@@ -288,6 +289,8 @@ func (l *Lane) closeIfDone() {
 	r.records -= int(l.len())
 	r.bytes -= l.bytes
 	r.capacity -= len(l.ring)
+	r.outputBytes -= l.unsent.bytes
+	l.unsent = pendingOutputs{}
 	l.dropCache()
 	l.window, l.list = window{}, unfinished.List{}
 	delete(r.lanes, l)

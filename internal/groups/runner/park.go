@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/partlog/partlog/internal/groups/output"
 	"github.com/partlog/partlog/internal/groups/unfinished"
 )
 
@@ -71,7 +72,7 @@ func (l *Lane) park(seq int64) unfinished.Record {
 	if r.config.Rereads {
 		r.bytes -= l.free(seq)
 	} else {
-		detach(&s.record)
+		output.Detach(&s.record)
 	}
 	if s.state = parked; r.config.Remembers {
 		l.markDone(seq)

@@ -35,23 +35,25 @@ type Runner struct {
 	progress chan struct{}   // for the committer
 	changed  chan struct{}   // for Run: a lane has drained, or a worker has ended
 
-	mu       sync.Mutex
-	work     sync.Cond
-	lanes    map[*Lane]struct{}
-	ready    queue[*Lane] // those that may have a record to start
-	rereads  queue[*Lane] // those that want a record read again
-	dirty    []*Lane      // those with progress to commit
-	workers  map[*worker]struct{}
-	idle     int  // workers that wait, and have not been signalled
-	records  int  // in all lanes' windows
-	bytes    int  // of unfinished records
-	cached   int  // bytes that have been read again
-	capacity int  // of all lanes' rings
-	blocked  bool // a lane has refused records since the source was last woken
-	atBound  bool // one has done so because of maxRecords or maxBytes
-	stopping bool
-	ended    bool
-	err      error
+	mu          sync.Mutex
+	work        sync.Cond
+	lanes       map[*Lane]struct{}
+	ready       queue[*Lane] // those that may have a record to start
+	rereads     queue[*Lane] // those that want a record read again
+	dirty       []*Lane      // those with progress to commit
+	workers     map[*worker]struct{}
+	idle        int  // workers that wait, and have not been signalled
+	records     int  // in all lanes' windows
+	bytes       int  // of unfinished records
+	cached      int  // bytes that have been read again
+	capacity    int  // of all lanes' rings
+	blocked     bool // a lane has refused records since the source was last woken
+	atBound     bool // one has done so because of maxRecords or maxBytes
+	outputBytes int  // that wait to be stored
+	emits       bool // a handler has called Emit
+	stopping    bool
+	ended       bool
+	err         error
 }
 
 // Run handles src's records until ctx ends, and returns nil once it has drained
@@ -82,7 +84,7 @@ func Run(ctx context.Context, c Config, src Source, h Handler) error {
 func newRunner(ctx context.Context, c Config, src Source, h Handler) *Runner {
 	r := &Runner{
 		config: c, source: src, handler: h, began: time.Now(),
-		detached: context.WithValue(context.WithoutCancel(ctx), attemptKey{}, 1),
+		detached: context.WithoutCancel(ctx),
 		wake:     make(chan struct{}, 1), progress: make(chan struct{}, 1), changed: make(chan struct{}, 1),
 		lanes: map[*Lane]struct{}{}, workers: map[*worker]struct{}{},
 	}

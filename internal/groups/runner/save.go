@@ -102,6 +102,7 @@ func (l *Lane) endSave(stored bool) {
 	if !l.inFlight {
 		return
 	}
+	l.settleOutputs(stored)
 	if l.inFlight = false; !stored {
 		l.wanted = true
 		return

@@ -1,8 +1,6 @@
 package runner
 
-import (
-	"github.com/partlog/partlog/internal/groups/unfinished"
-)
+import "github.com/partlog/partlog/internal/groups/unfinished"
 
 // pauseAt is, by what they wait for, how many parked records keep new ones from starting. So an outage does not work
 // through the whole backlog, and memory stays bounded.
@@ -24,11 +22,11 @@ func (l *Lane) schedule() {
 
 // mayStart is false if start would surely find nothing.
 func (l *Lane) mayStart() bool {
-	if l.runner.serial() && l.running > 0 {
-		return false
-	}
-	return l.mayStartNew() || l.mayResume()
+	return !l.busy() && (l.mayStartNew() || l.mayResume())
 }
+
+// busy reports whether no record may start, parked or new.
+func (l *Lane) busy() bool { return l.runner.serial() && l.running > 0 || l.overflows() }
 
 func (l *Lane) mayStartNew() bool {
 	return (l.again.len > 0 || l.scan < l.limit) && (l.list.Len() == 0 || !l.paused())
@@ -70,7 +68,7 @@ func (l *Lane) mayResume() bool {
 
 // start gives the worker a record, if one may start. Parked records and new ones take turns.
 func (l *Lane) start(w *worker) bool {
-	if l.runner.serial() && l.running > 0 {
+	if l.busy() {
 		return false
 	}
 	if l.resumedLast {

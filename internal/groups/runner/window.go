@@ -1,12 +1,10 @@
 package runner
 
 import (
-	"bytes"
 	"math/bits"
-	"slices"
 	"sort"
-	"strings"
 
+	"github.com/partlog/partlog/internal/groups/output"
 	"github.com/partlog/partlog/internal/groups/unfinished"
 	"github.com/partlog/partlog/record"
 )
@@ -160,18 +158,10 @@ func (w *window) unpin() {
 	}
 	for seq := max(w.head, w.unpinned); seq < w.scan; seq++ {
 		if s := w.at(seq); s.state == pending {
-			detach(&s.record)
+			output.Detach(&s.record)
 		}
 	}
 	w.unpinned, w.pinned = w.scan, 0
-}
-
-// detach gives a record memory of its own.
-func detach(r *record.Record) {
-	r.Key, r.Value, r.Headers = bytes.Clone(r.Key), bytes.Clone(r.Value), slices.Clone(r.Headers)
-	for i, h := range r.Headers {
-		r.Headers[i] = record.Header{Key: strings.Clone(h.Key), Value: bytes.Clone(h.Value)}
-	}
 }
 
 // trim lowers limit to just past the last record that is running or done.

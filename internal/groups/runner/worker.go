@@ -1,16 +1,21 @@
 package runner
 
 import (
-	"context"
 	"errors"
 	"time"
 
+	"github.com/partlog/partlog/internal/groups/output"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 )
 
 // worker is a goroutine that calls the handler, and the job that it is on.
 type worker struct {
+	runner  *Runner
+	ctx     *attempt // nil between jobs
+	spare   []attempt
+	emitted output.Attempt
+
 	lane    *Lane // nil between jobs
 	seq     int64
 	waiter  waiter // if resumed
@@ -22,9 +27,11 @@ type worker struct {
 
 // outcome is what becomes of a record after an attempt.
 type outcome struct {
-	kind  outcomeKind
-	delay time.Duration // for retry and postponed
-	err   error         // for fatal
+	kind   outcomeKind
+	delay  time.Duration   // for retry and postponed
+	err    error           // for fatal
+	buried bool            // it is handled by a dead letter, and what it has emitted is dropped
+	letter []output.Output // that letter, unless it is stored already
 }
 
 type outcomeKind int
@@ -47,7 +54,7 @@ func (r *Runner) wakeWorker() {
 		r.idle--
 		r.work.Signal()
 	case len(r.workers) < r.config.Workers:
-		w := new(worker)
+		w := &worker{runner: r}
 		r.workers[w] = struct{}{}
 		go r.serve(w, outcome{})
 	}
@@ -67,12 +74,8 @@ func (r *Runner) serve(w *worker, last outcome) {
 		go func() { r.serve(w, r.afterFailure(w, err)) }()
 	}()
 	for r.nextJob(w, last) {
-		ctx := w.lane.ctx
-		if w.attempt > 1 {
-			ctx = context.WithValue(ctx, attemptKey{}, w.attempt)
-		}
 		last = outcome{}
-		if err := r.handler(ctx, w.record); err != nil {
+		if err := r.handler(w.ctx, w.record); err != nil {
 			last = r.afterError(w, err)
 		}
 	}
@@ -84,7 +87,9 @@ func (r *Runner) nextJob(w *worker, last outcome) bool {
 	defer r.mu.Unlock()
 	if w.lane != nil {
 		w.lane.applyOutcome(w, last)
-		w.lane = nil
+		if w.lane, w.ctx = nil, nil; len(w.emitted.Outputs) > 0 {
+			w.emitted.Reset()
+		}
 	}
 	for !r.ended && !w.retired {
 		r.checkStop()
@@ -116,6 +121,7 @@ func (r *Runner) take(w *worker) bool {
 		ok := l.start(w)
 		if ok {
 			w.lane = l
+			w.beginAttempt()
 			l.running++
 		} else {
 			l.closeIfDone()
@@ -134,6 +140,9 @@ func (l *Lane) applyOutcome(w *worker, o outcome) {
 	l.running--
 	if w.resumed {
 		l.resumedRunning--
+	}
+	if o.kind == handled && (o.buried || len(w.emitted.Outputs) > 0) {
+		l.queueOutputs(w, o)
 	}
 	switch {
 	case o.kind == handled && w.resumed:
