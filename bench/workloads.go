@@ -89,6 +89,8 @@ func workloads(steadyBytes int64) []workload {
 		{"W11c", "W2 sustained, with compaction running", thousandsASecond, 100, config{compact: true},
 			sustaining(steadyBytes * 2 / 5).prepare, with(pebbleDB), beatAll},
 
+		{"T2", "W9 with one Emit a record", thousandsASecond, 100, config{sync: true, partitions: 4},
+			emitting(1_000_000).prepare, with(bySend), []target{{0.5, bySend.name}}},
 		{"R1", "W9 with 16 workers, and 1% of the records waiting an hour", thousandsASecond, 100, config{sync: true, partitions: 4},
 			retrying(1_000_000).prepare, with(noneWaiting), []target{{0.7, noneWaiting.name}}},
 		{"R2", "from Open until a group with 1M records waiting for Later runs again", milliseconds, 1024, config{sync: true},
