@@ -20,13 +20,20 @@ func openWithOneDescriptor(t *testing.T) (*log.Log, *vfs.Mem, vfs.FS) {
 	return l, disk, limited
 }
 
-func TestSegmentThatFailsItsSyncAsItIsPutAsideStopsTheLog(t *testing.T) {
+func TestSegmentThatFailsItsSyncAfterItWasPutAsideStopsTheLog(t *testing.T) {
 	l, disk, limited := openWithOneDescriptor(t)
 	for offset := range int64(2) {
 		_, err := l.Append(t.Context(), recordAt(offset))
 		require.NoError(t, err)
 	}
-	failSyncAside(t, disk, limited, ".log")
+	_, err := limited.List(dir) // it takes the one descriptor
+	require.NoError(t, err)
+	disk.Intercept(func(call vfs.Call) error {
+		if call.Op == vfs.OpSync && strings.HasSuffix(call.Path, ".log") {
+			return errDisk
+		}
+		return nil
+	})
 	require.ErrorIs(t, l.Roll(), errDisk)
 	require.ErrorIs(t, l.Health().Stopped, errDisk)
 }

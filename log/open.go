@@ -61,7 +61,7 @@ func newLog(dir string, c Config) *Log {
 		readOnly: c.ReadOnly, replicated: c.Replicated, preallocate: !c.NoPreallocate,
 		layout: wake.NewLock(), syncing: wake.NewLock(), writer: writer{ahead: wake.NewLock()}, closed: make(chan struct{}),
 	}
-	l.hiddenInside, l.options = hidden.New(inside{l}), *hidden.Of(&c)
+	l.hiddenInside, l.options = hidden.New(inside{l}), *hidden.Of(&c.hiddenConfig)
 	if l.fs == nil {
 		l.fs = vfs.OS()
 	}

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"github.com/partlog/partlog/internal/storage/logdir"
 	"github.com/partlog/partlog/segment"
@@ -41,11 +42,20 @@ func (l *Log) Sync() error {
 	return nil
 }
 
+// descriptorRetry is the pause before a timed sync that found no descriptor is tried again.
+const descriptorRetry = 100 * time.Millisecond
+
 func (l *Log) syncOnTime() {
 	l.turns.take()
 	l.writer.timer = nil
 	l.turns.pass()
-	_ = l.Sync() // a failure stops the log, which is how its users hear of it
+	if neverBegan(l.Sync()) { // any other failure stops the log, which is how its users hear of it
+		_ = l.inTurn(func() error {
+			l.stopTimer()
+			l.writer.timer = time.AfterFunc(descriptorRetry, l.syncOnTime)
+			return nil
+		})
+	}
 }
 
 // syncAheadBytes is the least that is worth a sync in the background.
@@ -77,7 +87,9 @@ func (l *Log) syncAndUnlock(s *segment.Segment) error {
 	if err := l.checkRunning(); err != nil {
 		return err
 	}
-	if err := s.Sync(); err != nil {
+	if err := s.Sync(); neverBegan(err) {
+		return err
+	} else if err != nil {
 		return l.stop(err)
 	}
 	return nil
@@ -97,7 +109,7 @@ func (l *Log) syncActive() error {
 // awaitSync waits out a sync that runs beside the turn.
 func (l *Log) awaitSync() {
 	l.syncing.Lock()
-	l.syncing.Unlock()
+	defer l.syncing.Unlock()
 }
 
 func (l *Log) noteSynced(m segment.Mark) {

@@ -185,7 +185,11 @@ func (l *Log) rollBack() error {
 		return l.stop(err)
 	}
 	l.writer.state.Rewrites++
-	return l.syncActive()
+	err := l.syncActive()
+	if neverBegan(err) {
+		return l.stop(err)
+	}
+	return err
 }
 
 // Roll seals the active segment and starts another, unless it is empty.

@@ -32,6 +32,7 @@ import (
 	"io/fs"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/partlog/partlog/index"
@@ -84,6 +85,9 @@ type Segment struct {
 	path     string
 	readOnly bool
 	readers  sync.Pool
+
+	readBackFrom atomic.Int64 // the size as the last sync began
+	readBackDue  atomic.Bool
 
 	// Only the writer uses these.
 	extent   int64 // the file is no longer than this

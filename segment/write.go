@@ -14,8 +14,13 @@ func (s *Segment) Prepare() error {
 	if err := s.checkWritable(); err != nil {
 		return err
 	}
-	if _, err := s.open(vfs.Create); err != nil {
+	file, err := s.open(vfs.Create)
+	if err != nil {
 		return err
+	}
+	if f, ok := file.(limitedFile); ok {
+		f.PutAsideUnsynced()
+		s.readBackFrom.CompareAndSwap(0, s.Mark().Bytes)
 	}
 	return s.exclusively(func() error {
 		s.mu.Lock()
@@ -104,18 +109,6 @@ func (s *Segment) checkOrder(batches []byte, end, grown int64) error {
 		batches, end = rest, b.Next()
 	}
 	return nil
-}
-
-// Sync makes the batches durable. It may run beside Append.
-func (s *Segment) Sync() error {
-	if err := s.checkWritable(); err != nil {
-		return err
-	}
-	file, err := s.existing()
-	if file == nil {
-		return err
-	}
-	return file.Sync()
 }
 
 // Trim cuts the file after its last batch: reserved space, a failed write or a torn tail goes.

@@ -26,7 +26,7 @@ const (
 // Limited is an [FS] that hands out any number of files and mappings, and keeps
 // only the recently used ones really open. The others are opened again on use.
 //
-// A file is synced before it is put aside. If that fails, its later writes,
+// A file is synced before it is put aside, but for a segment, which checks itself at its next sync. If that fails, its later writes,
 // syncs and Close all give the error. Files and mappings follow Rename, as long
 // as each path is spelled one way. One whose path was removed or replaced, by
 // anyone, gives its old bytes or fs.ErrNotExist, never another file's.

@@ -101,18 +101,28 @@ func (f *limitedFile) Allocate(size int64) error {
 }
 
 func (f *limitedFile) Sync() error {
+	_, err := f.SyncUnchecked()
+	return err
+}
+
+// PutAsideUnsynced spares the file a sync each time that it gives up its descriptor. The system may forget a lost write
+// while no descriptor is open, so the owner must sync by SyncUnchecked, and read its bytes back when told to.
+func (f *limitedFile) PutAsideUnsynced() { f.ownerChecks.Store(true) }
+
+// SyncUnchecked is Sync, and reports whether the file was put aside unsynced since the last one.
+func (f *limitedFile) SyncUnchecked() (readBack bool, err error) {
 	if err := f.pin(OpSync); err != nil {
 		// With no descriptor to be had, the sync that it got when it was put aside will do.
-		if (errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)) && f.synced.Load() && !f.dirty.Load() {
-			return f.failed()
+		if (errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)) && f.synced.Load() && !f.dirty.Load() && !f.closedDirty.Load() {
+			return false, f.failed()
 		}
-		return err
+		return false, err
 	}
 	defer f.unpin()
 	if err := f.failed(); err != nil {
-		return err
+		return false, err
 	}
 	f.dirty.Store(false)
 	f.synced.Store(true)
-	return f.real.(File).Sync()
+	return f.closedDirty.Swap(false), f.real.(File).Sync()
 }

@@ -13,12 +13,14 @@ var errReplaced = fmt.Errorf("%w: removed or replaced since it was opened", fs.E
 
 // handle is a file or mapping that is really open only some of the time.
 type handle struct {
-	pins    pins     // shut while it is not really open
-	real    resource // fixed while pinned
-	recent  atomic.Bool
-	dirty   atomic.Bool
-	synced  atomic.Bool           // ever, so that what an earlier process wrote is durable too
-	failure atomic.Pointer[error] // of a sync or close that no caller saw
+	pins   pins     // shut while it is not really open
+	real   resource // fixed while pinned
+	recent atomic.Bool
+	dirty  atomic.Bool
+	synced atomic.Bool // ever, so that what an earlier process wrote is durable too
+	// A file whose owner checks it is put aside without a sync. closedDirty says that it has been, since its last sync.
+	ownerChecks, closedDirty atomic.Bool
+	failure                  atomic.Pointer[error] // of a sync or close that no caller saw
 
 	owner *Limited
 	pool  *pool

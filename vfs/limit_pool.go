@@ -64,6 +64,9 @@ func (l *Limited) evict(p *pool) bool {
 			if h.recent.Swap(false) && lap == 0 || !h.pins.shutIdle() {
 				continue
 			}
+			if h.ownerChecks.Load() && h.dirty.Swap(false) {
+				h.closedDirty.Store(true)
+			}
 			switch {
 			case !h.dirty.Load():
 				h.setFailure(h.release())
