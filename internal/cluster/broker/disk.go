@@ -142,6 +142,7 @@ func (b *Broker) setDiskFailure(err error) {
 	if b.session.SetDiskFailed(err != nil); err != nil {
 		b.set.Logger.Error("the broker's disk has failed, and its replicas give way", "broker", b.ID, "error", err)
 		b.health.failure.Store(&err)
+		b.journal.Retire()
 	} else {
 		b.set.Logger.Info("the broker's disk works again", "broker", b.ID)
 		b.health.failure.Store(nil)

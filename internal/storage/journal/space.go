@@ -169,6 +169,7 @@ func (j *Journal) retireLocked() {
 
 // finishRetiring has the members leave, and then removes the files.
 func (j *Journal) finishRetiring() {
+	_ = j.unlocked(j.closeFiles) // no block follows, and an open file would keep a dead disk from being unmounted
 	if len(j.members) > 0 {
 		j.inBackground(slices.Collect(maps.Values(j.members)), Log.Leave, func(*Member) {})
 	} else if j.unlocked(j.remove) != nil {
