@@ -76,7 +76,7 @@ func TestRealBadVolumeUnderOneBrokerOfThree(t *testing.T) {
 			v.run("mkfs.ext4", "-q", v.image)
 			v.mount()
 			t.Cleanup(func() {
-				require.NoError(t, v.root.Close())
+				_ = v.root.Close() // a remount that failed has closed it
 				require.NoError(t, unix.Unmount(v.dir, unix.MNT_DETACH))
 			})
 			c := clustertest.OpenDir(t, dir, partlog.Options{})

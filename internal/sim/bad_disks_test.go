@@ -118,7 +118,7 @@ func (w *world) stuckBeside(broker int, folders []string, d dice) string {
 		c := &client{target: to, dice: d.fork(), w: w}
 		at, err := c.write(to.number, func(rs ...partlog.Record) ([]partlog.Location, error) { return to.partition.Produce(ctx, rs...) })
 		if at[0].Offset >= 0 {
-			if _, err = collect(to.partition.Read(ctx, partlog.Earliest())); err == nil {
+			if _, err = collect(to.partition.Read(ctx, partlog.Earliest())); err == nil && wholeTopic(to, folders) {
 				err = w.life.SeekGroup(ctx, "bystander", to.name, partlog.Earliest())
 			}
 		}
@@ -128,6 +128,12 @@ func (w *world) stuckBeside(broker int, folders []string, d dice) string {
 		w.count("progress beside a disk that is bad for good", 1)
 	}
 	return ""
+}
+
+// wholeTopic reports whether all of a topic's partitions are among the folders, as SeekGroup needs.
+func wholeTopic(to target, folders []string) bool {
+	others := slices.DeleteFunc(slices.Clone(folders), func(folder string) bool { return !strings.HasPrefix(folder, to.name+"-") })
+	return len(others) == to.handle.Partitions()
 }
 
 // outdatedFolder takes a replica's folder away for long enough for tombstones to go, and then puts it back in place of
