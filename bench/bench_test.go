@@ -29,6 +29,15 @@ func TestVerdictsCompareMediansWithTheRightRival(t *testing.T) {
 	}
 }
 
+func TestALatencyTargetComparesTheSlowCalls(t *testing.T) {
+	rival, ours := sampled(pebbleDB, 1), sampled(underTest, 3)
+	rival.steady, ours.steady = &steadiness{p999: 10}, &steadiness{p999: 20}
+	got := judgeAll([]result{measured(thousandsASecond, []target{{1, pebbleDB.name}, {1, pebbleDB.name + atP999}}, rival, ours)})
+	if len(got) != 2 || got[0].ratio != 3 || got[1].ratio != 0.5 {
+		t.Errorf("got\n%swant 3x by rate and 0.5x by latency", verdictsText(got))
+	}
+}
+
 func TestOnlyAPeerThatDecidesNothingSitsOut(t *testing.T) {
 	res := measured(thousandsASecond, []target{{5, jetStream.name}},
 		sampled(pebbleDB, 100), sampled(tidwall, 40), sampled(raftWAL, 30), sampled(jetStream, 1), sampled(raw, 1), sampled(underTest, 1))
@@ -73,7 +82,7 @@ func TestFlagsMayFollowWorkloads(t *testing.T) {
 	if err != nil || o.rounds != 2 || len(o.workloads) != 2 || len(o.workloads[0].contenders) != 2 || len(o.workloads[1].contenders) != 1 {
 		t.Errorf("got %+v, %v", o, err)
 	}
-	for _, args := range [][]string{{"W0"}, {"W2", "-only", "nobody"}, {"W2", "-rounds", "0"}} {
+	for _, args := range [][]string{{"W0"}, {"W2", "-only", "nobody"}, {"W2", "-rounds", "0"}, {"W10", "-scale", "0"}} {
 		if _, err := parseOptions(args); err == nil {
 			t.Errorf("%q is accepted", args)
 		}

@@ -48,7 +48,8 @@ type config struct {
 	recordSize  int
 	sync        bool
 	replicas    int   // 0: 1
-	partitions  int   // 0: 1
+	partitions  int   // in all the topics together; 0: 1
+	topics      int   // 0: 1
 	retainBytes int64 // older records may go; 0: none may
 	compact     bool  // a key's older values may go
 	bigCache    bool  // let the engine's own cache hold the whole log

@@ -72,12 +72,13 @@ func parseOptions(args []string) (o options, err error) {
 	flags.IntVar(&o.rounds, "rounds", 5, "measure each contender `N` times")
 	only := flags.String("only", "", "run only these comma-separated `contenders`, such as partlog,raw")
 	steadyMiB := flags.Int("steady", 5<<10, "write this many `MiB` in W11, and two fifths as many in W11c")
+	scale := flags.Float64("scale", 1, "shorten the rounds of W10 and its variants to this `share`, such as 0.1")
 	flags.StringVar(&o.cpuProfile, "cpuprofile", "", "write a CPU profile of the run to `FILE`")
 	flags.StringVar(&o.chart, "chart", "", "draw the ratios against their targets as SVG in `FILE`")
 	flags.StringVar(&o.markdown, "markdown", "", "write the results as Markdown tables to `FILE`")
 	flags.Usage = func() {
 		fmt.Fprintln(os.Stderr, "usage: go run . [flags] all | WORKLOAD...")
-		for _, w := range workloads(0) {
+		for _, w := range workloads(0, 1) {
 			fmt.Fprintf(os.Stderr, "  %-5s %s\n", w.name, w.about)
 		}
 		flags.PrintDefaults()
@@ -98,8 +99,10 @@ func parseOptions(args []string) (o options, err error) {
 		return o, errors.New("name a workload")
 	case o.rounds < 1 || *steadyMiB < 1:
 		return o, errors.New("-rounds and -steady must be at least 1")
+	case !(*scale > 0 && *scale <= 1):
+		return o, errors.New("-scale must be above 0 and at most 1")
 	}
-	if o.workloads, err = choose(workloads(int64(*steadyMiB)<<20), names); err != nil || *only == "" {
+	if o.workloads, err = choose(workloads(int64(*steadyMiB)<<20, *scale), names); err != nil || *only == "" {
 		return o, err
 	}
 	o.workloads, err = narrow(o.workloads, strings.Split(*only, ","))

@@ -28,13 +28,18 @@ func withPartitions(c contender, name string) contender {
 	}}
 }
 
+// placeOf says which of n partitions or topics a record's key belongs to.
+func placeOf(record []byte, n int) int {
+	// CRC is linear, and would deal out consecutive keys more evenly than a hash does.
+	hash := uint64(crc32.Checksum(record[:keySize], castagnoli)) * 0x9e3779b97f4a7c15 >> 32
+	return int(hash % uint64(n))
+}
+
 type partitioned []engine
 
 func (p partitioned) Append(b batch) error {
 	for i := range b.len() {
-		// CRC is linear, and would deal out consecutive keys more evenly than a hash does.
-		hash := uint64(crc32.Checksum(b.at(i)[:keySize], castagnoli)) * 0x9e3779b97f4a7c15 >> 32
-		if err := p[hash%uint64(len(p))].Append(batch{b.at(i), b.size}); err != nil {
+		if err := p[placeOf(b.at(i), len(p))].Append(batch{b.at(i), b.size}); err != nil {
 			return err
 		}
 	}

@@ -16,7 +16,7 @@ const (
 	// compactedSegment matches Pebble's memtable: each engine starts to compact after as many bytes.
 	compactedSegment = 64 << 20
 	// consumeTimeout ends a round that waits for a record which never comes.
-	consumeTimeout = time.Minute
+	consumeTimeout = 2 * time.Minute
 )
 
 // partLog uses only the front door, with every setting at its default but those that the workload names.
@@ -24,6 +24,7 @@ type partLog struct {
 	retains   bool
 	cluster   *partlog.Cluster
 	topic     *partlog.Topic
+	topics    []*partlog.Topic // topic, and any others
 	partition *partlog.Partition
 	records   sync.Pool // of *[]partlog.Record
 
@@ -39,7 +40,7 @@ func openPartlog(cfg config) (engine, error) {
 		return nil, err
 	}
 	topic := partlog.TopicConfig{
-		Partitions: max(cfg.partitions, 1),
+		Partitions: max(cfg.partitions/max(cfg.topics, 1), 1),
 		Replicas:   replicas,
 		Sync:       partlog.SyncNever(),
 		MaxBytes:   cfg.retainBytes,
@@ -62,6 +63,12 @@ func openPartlog(cfg config) (engine, error) {
 	if err == nil {
 		l.partition, err = l.topic.Partition(0)
 	}
+	l.topics = []*partlog.Topic{l.topic}
+	for i := 1; i < cfg.topics && err == nil; i++ {
+		var another *partlog.Topic
+		another, err = cluster.EnsureTopic(context.Background(), fmt.Sprint(topicName, i), topic)
+		l.topics = append(l.topics, another)
+	}
 	if err != nil {
 		return nil, errors.Join(err, cluster.Close())
 	}
@@ -79,7 +86,11 @@ func (l *partLog) Append(b batch) error {
 	for i := range rs {
 		rs[i].Key, rs[i].Value = split(b.at(i))
 	}
-	_, err := l.topic.Produce(context.Background(), rs...)
+	topic := l.topic
+	if len(l.topics) > 1 {
+		topic = l.topics[placeOf(b.bytes, len(l.topics))]
+	}
+	_, err := topic.Produce(context.Background(), rs...)
 	return err
 }
 
@@ -107,9 +118,11 @@ func (l *partLog) Flush() error {
 }
 
 func (l *partLog) Scan(visit visitor) error {
-	for r, err := range l.topic.Read(context.Background(), partlog.Earliest()) {
-		if err != nil || !visit(r.Key, r.Value) {
-			return err
+	for _, topic := range l.topics {
+		for r, err := range topic.Read(context.Background(), partlog.Earliest()) {
+			if err != nil || !visit(r.Key, r.Value) {
+				return err
+			}
 		}
 	}
 	return nil

@@ -2,16 +2,21 @@ package main
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 
 	"github.com/cockroachdb/pebble/v2"
 )
 
 // pebbleLog stores each record under its own sequential key. Unsynced writes wait in user space.
+// Its partitions are key prefixes, which share one write-ahead log.
 type pebbleLog struct {
-	db    *pebble.DB
-	write *pebble.WriteOptions
+	db         *pebble.DB
+	write      *pebble.WriteOptions
+	partitions int
 }
+
+const prefixSize = 2
 
 func openPebble(cfg config) (engine, error) {
 	opts := &pebble.Options{
@@ -23,13 +28,17 @@ func openPebble(cfg config) (engine, error) {
 	}
 	opts.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
 	db, err := pebble.Open(cfg.dir, opts)
-	return &pebbleLog{db, &pebble.WriteOptions{Sync: cfg.sync}}, err
+	return &pebbleLog{db, &pebble.WriteOptions{Sync: cfg.sync}, cfg.partitions}, err
 }
 
 func (l *pebbleLog) Append(b batch) error {
 	pb := l.db.NewBatch()
+	var prefixed [prefixSize + keySize]byte
 	for i := range b.len() {
 		key, value := split(b.at(i))
+		if l.partitions > 1 {
+			key = append(binary.BigEndian.AppendUint16(prefixed[:0], uint16(placeOf(key, l.partitions))), key...)
+		}
 		if err := pb.Set(key, value, nil); err != nil {
 			return errors.Join(err, pb.Close())
 		}
@@ -50,7 +59,11 @@ func (l *pebbleLog) Scan(visit visitor) error {
 	if err != nil {
 		return err
 	}
-	for ok := it.First(); ok && visit(it.Key(), it.Value()); {
+	prefix := 0
+	if l.partitions > 1 {
+		prefix = prefixSize
+	}
+	for ok := it.First(); ok && visit(it.Key()[prefix:], it.Value()); {
 		ok = it.Next()
 	}
 	return it.Close()

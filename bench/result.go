@@ -1,6 +1,9 @@
 package main
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // A result is what a workload measured.
 type result struct {
@@ -53,9 +56,16 @@ func judgeAll(results []result) []verdict {
 	for _, res := range results {
 		ours, ran := res.find(underTest.name)
 		for _, t := range res.targets {
-			if rival, ok := res.find(t.against); ok && ran {
-				verdicts = append(verdicts, verdict{res.workload, ours, rival, res.speed(ours) / res.speed(rival), t.factor})
+			name, byLatency := strings.CutSuffix(t.against, atP999)
+			rival, ok := res.find(name)
+			if !ok || !ran {
+				continue
 			}
+			ratio := res.speed(ours) / res.speed(rival)
+			if byLatency {
+				rival.name, ratio = t.against, float64(rival.steady.p999)/float64(ours.steady.p999)
+			}
+			verdicts = append(verdicts, verdict{res.workload, ours, rival, ratio, t.factor})
 		}
 	}
 	return verdicts

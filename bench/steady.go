@@ -53,15 +53,21 @@ func (total sustaining) prepare(c contender, cfg config, data dataset) (trial, e
 		}
 
 		n := len(latencies) * batchSize
-		*s = summarize(latencies)
-		s.written = int64(n) * int64(cfg.recordSize)
-		if s.held, err = folderBytes(cfg.dir); err != nil {
+		if err := s.note(latencies, n, cfg); err != nil {
 			return 0, err
 		}
 		return float64(n) / elapsed.Seconds() / 1e3, verifySurvivors(e, c, cfg, data, n)
 	})
 	t.steady = s
 	return t, nil
+}
+
+// note fills s in after a round that wrote n records.
+func (s *steadiness) note(latencies []time.Duration, n int, cfg config) (err error) {
+	*s = summarize(latencies)
+	s.written = int64(n) * int64(cfg.recordSize)
+	s.held, err = folderBytes(cfg.dir)
+	return err
 }
 
 func summarize(latencies []time.Duration) steadiness {

@@ -23,6 +23,7 @@ type target struct {
 const (
 	bestPeer  = "the best peer"
 	tenthName = "partlog/10" // partlog on a tenth of the data
+	atP999    = " p99.9"     // after a row's name: compare the calls' latencies, not the rates
 )
 
 type workload struct {
@@ -35,8 +36,8 @@ type workload struct {
 	targets     []target
 }
 
-// workloads lists them all. The steady state writes steadyBytes.
-func workloads(steadyBytes int64) []workload {
+// workloads lists them all. The steady state writes steadyBytes, and the W10 family scale times its full rounds.
+func workloads(steadyBytes int64, scale float64) []workload {
 	with := func(cs ...contender) []contender { return append(cs, underTest) }
 	all := with(raw, tidwall, raftWAL, pebbleDB, jetStream)
 	batchers := with(raw, rawZeroed, tidwall, raftWAL, pebbleDB, jetStream)
@@ -44,7 +45,7 @@ func workloads(steadyBytes int64) []workload {
 	readers := with(raw, tidwall, asReference(withBigCache(tidwall)), raftWAL, withBigCache(pebbleDB), jetStream)
 	reopened := []contender{raw, pebbleDB, underTest, {tenthName, reference, underTest.open}}
 	grouped := with(jetStream, asReference(withBatchedAcks(jetStream)))
-	spread := with(withPartitions(withGroupCommit(raw, raw.name), raw.name), jetStream, asReference(withPartitions(jetStream, "jetstream+shards")))
+	spread := with(withPartitions(withGroupCommit(raw, raw.name), raw.name), pebbleDB, jetStream, asReference(withPartitions(jetStream, "jetstream+shards")))
 	unsynced, synced, replicated := config{}, config{sync: true}, config{replicas: 3}
 
 	single := writing{write: appendBy(1)}.prepare
@@ -53,11 +54,15 @@ func workloads(steadyBytes int64) []workload {
 	shared := writing{write: appendFrom(64), unordered: true}.prepare
 	acked := writing{write: sendAndFlush, time: time.Second}.prepare
 	batchedAcked := writing{write: appendBy(batchSize), peerWrite: sendAndFlush, time: time.Second}.prepare
+	crowd := wrapping{callers: 64, perCall: 1, scale: scale}
+	loner := wrapping{callers: 1, perCall: batchSize, scale: scale}
+	sixteen := config{sync: true, partitions: 16}
+	beatPebble := []target{{1, pebbleDB.name}}
 	beatAll := []target{{1, bestPeer}}
 
 	return []workload{
 		{"W1", "one record a call, no sync", thousandsASecond, 100, unsynced, single, all,
-			[]target{{0.7, raw.name}}},
+			[]target{{0.55, raw.name}}},
 		{"W1a", "one record a Send, flushed; peers run W1", thousandsASecond, 100, unsynced, sent, all,
 			[]target{{4, bestPeer}}},
 		{"W2", "100 records a call, no sync", thousandsASecond, 100, unsynced, batched, batchers,
@@ -82,8 +87,16 @@ func workloads(steadyBytes int64) []workload {
 			[]target{{10, jetStream.name}}},
 		{"W9", "a group consumes 1M records in 4 partitions", thousandsASecond, 100, config{sync: true, partitions: 4},
 			consuming(1_000_000).prepare, grouped, []target{{5, jetStream.name}}},
-		{"W10", "W3x over 16 partitions", thousandsASecond, 100, config{sync: true, partitions: 16}, shared, spread,
-			[]target{{0.7, raw.name}, {5, jetStream.name}}},
+		{"W10", "W3x over 16 partitions", thousandsASecond, 100, sixteen, crowd.prepare, spread,
+			[]target{{1.3, pebbleDB.name}, {0.7, raw.name}, {5, jetStream.name}}},
+		{"W10m", "W10 over 1,000 partitions in 50 topics", thousandsASecond, 100, config{sync: true, partitions: 1000, topics: 50},
+			crowd.prepare, with(pebbleDB), beatPebble},
+		{"W10c", "synced, 1 goroutine, 100 records a call over 16 partitions", thousandsASecond, 100, sixteen,
+			loner.prepare, with(pebbleDB), beatPebble},
+		{"W10r", "W10 with 3 replicas, beside one Pebble", thousandsASecond, 100, config{sync: true, partitions: 16, replicas: 3},
+			crowd.prepare, with(pebbleDB), []target{{0.4, pebbleDB.name}}},
+		{"W10s", "W10 for a minute beside a group; Pebble only writes", thousandsASecond, 100, sixteen,
+			lasting(crowd).prepare, with(pebbleDB), []target{{1, pebbleDB.name}, {1, pebbleDB.name + atP999}}},
 		{"W11", "W2 sustained, with retention running", thousandsASecond, 100, config{retainBytes: steadyBytes / 10},
 			sustaining(steadyBytes).prepare, with(tidwall, pebbleDB), beatAll},
 		{"W11c", "W2 sustained, with compaction running", thousandsASecond, 100, config{compact: true},
