@@ -19,6 +19,12 @@ func (t *Topic) Read(ctx context.Context, from Start) iter.Seq2[Record, error] {
 	return t.reading(ctx, from, t.topic.Readers()).Read(ctx)
 }
 
+// Scan is Read, but lends: a record, its headers and its bytes are valid only until the loop's next turn. In return it
+// reuses its memory, and so needs no more for a long log than for a short one.
+func (t *Topic) Scan(ctx context.Context, from Start) iter.Seq2[*Record, error] {
+	return t.reading(ctx, from, t.topic.Readers()).Scan(ctx)
+}
+
 // Tail is Read, but then waits for more, also from partitions that are added.
 func (t *Topic) Tail(ctx context.Context, from Start) iter.Seq2[Record, error] {
 	return t.following(ctx, from).Tail(ctx)
@@ -33,6 +39,11 @@ func (t *Topic) TailBatches(ctx context.Context, from Start, max int) iter.Seq2[
 // Read is [Topic.Read] for this partition. Positions for the topic's other partitions are ignored.
 func (p *Partition) Read(ctx context.Context, from Start) iter.Seq2[Record, error] {
 	return p.reading(ctx, from).Read(ctx)
+}
+
+// Scan is [Topic.Scan] for this partition.
+func (p *Partition) Scan(ctx context.Context, from Start) iter.Seq2[*Record, error] {
+	return p.reading(ctx, from).Scan(ctx)
 }
 
 // Tail is [Topic.Tail] for this partition.

@@ -9,6 +9,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/partlog/partlog/internal/attach"
 	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/record"
@@ -38,7 +39,7 @@ type part = hidden.Field[inside]
 
 // inside is what a cluster uses of its controller, beyond the exported calls.
 type inside struct {
-	hidden.Part[registry.Controller]
+	attach.Part[registry.Controller]
 	owner *Controller
 }
 

@@ -3,6 +3,7 @@ package group
 import (
 	"context"
 
+	"github.com/partlog/partlog/internal/attach"
 	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/record"
 )
@@ -29,7 +30,7 @@ type Config struct {
 // A Coordinator runs the consumer groups of one cluster at a time, and loads their commits at each Open.
 type Coordinator struct{ part }
 
-type part = hidden.Field[hidden.Part[Config]]
+type part = hidden.Field[attach.Part[Config]]
 
 // NewCoordinator returns a coordinator for partlog.Options.
 func NewCoordinator(c Config) (*Coordinator, error) {

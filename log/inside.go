@@ -20,6 +20,9 @@ type inside struct{ log *Log }
 // Segments gives the open segments, which the caller may only compare: one that is rewritten becomes another.
 func (in inside) Segments() []*segment.Segment { return in.log.view.Load().segments }
 
+// ReadInto is ReadBatches, but reads into a buffer, which it grows as needed. With a nil buffer the memory is fresh.
+func (in inside) ReadInto(buffer *[]byte, s Span) (Chunk, error) { return in.log.readInto(buffer, s) }
+
 // Unsteady reports whether a read-only log's last look at its folder gave up, because the files kept changing.
 func (in inside) Unsteady() bool { return in.log.unsteady.Load() }
 

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/storage/replay"
 	"github.com/partlog/partlog/record"
 )
@@ -35,13 +36,15 @@ type Chunk struct {
 //
 // Intact batches before damage come first, and the next call gives
 // [record.ErrCorrupt]. It never waits for a write or a sync.
-func (l *Log) ReadBatches(s Span) (Chunk, error) {
+func (l *Log) ReadBatches(s Span) (Chunk, error) { return l.readInto(nil, s) }
+
+func (l *Log) readInto(buffer *[]byte, s Span) (Chunk, error) {
 	for looks := 0; ; {
 		if l.closing.Load() {
 			return Chunk{}, l.errClosed()
 		}
 		v := l.view.Load()
-		c, err := l.readView(v, s)
+		c, err := l.readView(v, s, buffer)
 		// A replaced view may have lost the segment, or lack the one that was wanted.
 		if len(c.Batches) == 0 && l.view.Load() != v {
 			continue
@@ -65,7 +68,7 @@ func (l *Log) ReadBatches(s Span) (Chunk, error) {
 	}
 }
 
-func (l *Log) readView(v *view, s Span) (Chunk, error) {
+func (l *Log) readView(v *view, s Span, buffer *[]byte) (Chunk, error) {
 	end := max(l.end.Load(), v.start)
 	if s.From < v.start || s.From > end {
 		return Chunk{}, l.fail(ErrOutOfRange, "offset %d is outside [%d, %d]", s.From, v.start, end)
@@ -74,7 +77,7 @@ func (l *Log) readView(v *view, s Span) (Chunk, error) {
 	for i := v.find(s.From); i < len(v.segments) && c.Next < to; i++ {
 		var err error
 		segment := v.segments[i]
-		if c.Batches, c.Next, c.Need, err = segment.Batches(c.Next, to, s.MaxBytes, s.Strict); err != nil {
+		if c.Batches, c.Next, c.Need, err = hidden.Of(segment).BatchesInto(buffer, c.Next, to, s.MaxBytes, s.Strict); err != nil {
 			return Chunk{}, err
 		}
 		if c.Need > 0 {

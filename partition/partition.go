@@ -54,7 +54,7 @@ func New(c Config) *Partition {
 	}
 	key := topicpart.Key{Topic: c.Topic, TopicID: c.TopicID, Partition: c.Number}
 	p := &Partition{cfg: c, leaders: leader.Tracker{Key: key, Find: c.Leader, Refresh: c.Poll}}
-	p.leaders.FetchStored = p.fetchStored
+	p.leaders.FetchStored, p.leaders.FetchInto = p.fetchStored, p.fetchInto
 	p.hiddenTracker = hidden.New(&p.leaders)
 	return p
 }

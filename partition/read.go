@@ -27,6 +27,10 @@ func (p *Partition) Fetch(from record.Position, to int64, maxBytes int) (Fetched
 }
 
 func (p *Partition) fetchStored(from record.Position, to int64, maxBytes int, committedOnly bool) (leader.Stored, error) {
+	return p.fetchInto(nil, from, to, maxBytes, committedOnly)
+}
+
+func (p *Partition) fetchInto(buffer *[]byte, from record.Position, to int64, maxBytes int, committedOnly bool) (leader.Stored, error) {
 	for {
 		l, err := p.leaders.Current(true)
 		if l.Replica == nil {
@@ -35,13 +39,13 @@ func (p *Partition) fetchStored(from record.Position, to int64, maxBytes int, co
 			}
 			return leader.Stored{Next: from.Offset}, err
 		}
-		if got, err := p.fetch(l, from, to, maxBytes, committedOnly); p.leaders.StillLeads(l) {
+		if got, err := p.fetch(l, buffer, from, to, maxBytes, committedOnly); p.leaders.StillLeads(l) {
 			return got, err
 		}
 	}
 }
 
-func (p *Partition) fetch(l leader.Leader, from record.Position, to int64, maxBytes int, committedOnly bool) (leader.Stored, error) {
+func (p *Partition) fetch(l leader.Leader, buffer *[]byte, from record.Position, to int64, maxBytes int, committedOnly bool) (leader.Stored, error) {
 	none := leader.Stored{Next: from.Offset, First: l.First, HighWatermark: l.HighWatermark, View: l.Outcomes()}
 	if to = min(to, l.HighWatermark); committedOnly {
 		to = min(to, none.Stable)
@@ -49,7 +53,7 @@ func (p *Partition) fetch(l leader.Leader, from record.Position, to int64, maxBy
 	if err := p.check(l, from); err != nil || from.Offset >= to {
 		return none, err
 	}
-	chunk, done, err := p.leaders.ReadSoon(l, log.Span{From: from.Offset, To: to, MaxBytes: maxBytes})
+	chunk, done, err := p.leaders.ReadSoon(l, log.Span{From: from.Offset, To: to, MaxBytes: maxBytes}, buffer)
 	if errors.Is(err, log.ErrOutOfRange) { // retention came between the check and the read
 		l.Status = l.Replica.Status()
 		return none, p.outOfRange(l, from.Offset)
@@ -100,7 +104,7 @@ func (p *Partition) decidedBatch(ctx context.Context, offset int64) (record.Batc
 			if offset == l.HighWatermark {
 				return p.outOfRange(l, offset)
 			}
-			got, err = p.fetch(l, record.Position{Offset: offset}, offset+1, 1, false)
+			got, err = p.fetch(l, nil, record.Position{Offset: offset}, offset+1, 1, false)
 			return err
 		})
 		if err == nil && got.Next == offset { // the disk is slow

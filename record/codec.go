@@ -69,14 +69,14 @@ func (cs *Codecs) compress(c Codec, dst, src []byte) ([]byte, error) {
 	return w.compress(c, dst, src)
 }
 
-// decompress returns the contents of src in fresh memory.
-func (cs *Codecs) decompress(c Codec, src []byte) ([]byte, error) {
+// decompress returns the contents of src: in into if they fit there, and otherwise in fresh memory.
+func (cs *Codecs) decompress(c Codec, src, into []byte) ([]byte, error) {
 	if cs == nil {
-		return new(decompressor).decompress(c, src)
+		return new(decompressor).decompress(c, src, into)
 	}
 	r := take[decompressor](&cs.decompressors)
 	defer cs.decompressors.Put(r)
-	return r.decompress(c, src)
+	return r.decompress(c, src, into)
 }
 
 func take[T compressor | decompressor](pool *sync.Pool) *T {

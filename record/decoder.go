@@ -32,6 +32,9 @@ type Decoder struct {
 
 	headers []Header // what is left of the current slab
 	keys    *strings.Builder
+
+	hiddenLends
+	lent lent
 }
 
 // Reset starts on b, decompressing it into fresh memory. It checks the header
@@ -54,7 +57,7 @@ func (d *Decoder) start(b Batch, with *Codecs) error {
 	body := b[HeaderSize:]
 	if b.Codec() != None && len(body) > 0 {
 		var err error
-		if body, err = with.decompress(b.Codec(), body); err != nil {
+		if body, err = d.decompress(b.Codec(), body, with); err != nil {
 			return fmt.Errorf("batch at offset %d: %w", b.Base(), err)
 		}
 	}
@@ -203,6 +206,9 @@ func (d *Decoder) readHeaders(b []byte, at int) ([]Header, error) {
 		return nil, corrupt(misfit)
 	case count > maxHeaders:
 		return nil, oversized("header count", maxHeaders)
+	case d.lends():
+		d.lent.headers = sized(d.lent.headers, count)
+		d.headers = d.lent.headers
 	case count > len(d.headers):
 		records := max(1, min(d.left, headerSlabLen/count))
 		d.headers = make([]Header, records*count)
@@ -214,7 +220,11 @@ func (d *Decoder) readHeaders(b []byte, at int) ([]Header, error) {
 		if key, end = prefixed(b, end); key == nil {
 			return nil, corrupt("a header has no key")
 		}
-		headers[i].Key = d.keyString(key)
+		if !d.lends() {
+			headers[i].Key = d.keyString(key)
+		} else if headers[i].Key != string(key) {
+			headers[i].Key = d.knownKey(key)
+		}
 		headers[i].Value, end = prefixed(b, end)
 	}
 	if end != len(b) {

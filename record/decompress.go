@@ -31,14 +31,14 @@ type decompressor struct {
 	scratch bytes.Buffer
 }
 
-func (r *decompressor) decompress(c Codec, src []byte) (body []byte, err error) {
+func (r *decompressor) decompress(c Codec, src, into []byte) (body []byte, err error) {
 	switch c {
 	case Snappy:
-		body, err = decodeSnappy(src)
+		body, err = decodeSnappy(src, into)
 	case Zstd:
-		body, err = r.decodeZstd(src)
+		body, err = r.decodeZstd(src, into)
 	default:
-		body, err = r.inflate(c, src)
+		body, err = r.inflate(c, src, into)
 	}
 	r.in.Reset(nil)
 	switch {
@@ -54,7 +54,7 @@ func (r *decompressor) decompress(c Codec, src []byte) (body []byte, err error) 
 // inflate reads a stream that does not say how long it is. A long one is read
 // twice, first only to measure it, so that a bomb is refused without the memory
 // that it asks for.
-func (r *decompressor) inflate(c Codec, src []byte) ([]byte, error) {
+func (r *decompressor) inflate(c Codec, src, into []byte) ([]byte, error) {
 	stream, err := r.open(c, src)
 	if err != nil {
 		return nil, err
@@ -66,7 +66,7 @@ func (r *decompressor) inflate(c Codec, src []byte) ([]byte, error) {
 		return nil, err
 	}
 	if size < onTrust {
-		return bytes.Clone(r.scratch.Bytes()), nil
+		return append(into[:0], r.scratch.Bytes()...), nil
 	}
 
 	r.limited.N = maxBody + 1 - size
@@ -80,7 +80,7 @@ func (r *decompressor) inflate(c Codec, src []byte) ([]byte, error) {
 	if stream, err = r.open(c, src); err != nil {
 		return nil, err
 	}
-	body := make([]byte, size)
+	body := sized(into, int(size))
 	_, err = io.ReadFull(stream, body)
 	return body, err
 }
@@ -105,7 +105,7 @@ func (r *decompressor) open(c Codec, src []byte) (io.Reader, error) {
 	return nil, fmt.Errorf("%v is not a stream", c)
 }
 
-func (r *decompressor) decodeZstd(src []byte) ([]byte, error) {
+func (r *decompressor) decodeZstd(src, into []byte) ([]byte, error) {
 	if r.zstd == nil {
 		// With a concurrency of 1 the decoder starts no goroutine.
 		decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(MaxBatchBytes), zstd.WithDecodeAllCapLimit(true))
@@ -125,12 +125,12 @@ func (r *decompressor) decodeZstd(src []byte) ([]byte, error) {
 				return nil, err
 			}
 			const slack = 16 // lets the decoder copy whole words at the end
-			body, err := r.zstd.DecodeAll(src, make([]byte, 0, frame.FrameContentSize+slack))
+			body, err := r.zstd.DecodeAll(src, sized(into, int(frame.FrameContentSize)+slack)[:0])
 			// The size is only the first frame's. If more follow, they are measured below.
 			if err == nil && len(body) <= maxBody {
 				return body, nil
 			}
 		}
 	}
-	return r.inflate(Zstd, src)
+	return r.inflate(Zstd, src, into)
 }

@@ -30,7 +30,7 @@ func appendXerial(dst, src []byte) []byte {
 	return dst
 }
 
-func decodeSnappy(src []byte) ([]byte, error) {
+func decodeSnappy(src, into []byte) ([]byte, error) {
 	total := 0
 	err := eachSnappyBlock(src, func(block []byte, size uint64) error {
 		if size > uint64(maxBody-total) {
@@ -45,7 +45,7 @@ func decodeSnappy(src []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	body := make([]byte, total)
+	body := sized(into, total)
 	rest := body
 	return body, eachSnappyBlock(src, func(block []byte, size uint64) error {
 		_, err := s2.Decode(rest[:size:size], block)

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/storage/logdir"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
@@ -29,6 +30,7 @@ func New(logFile string, c Config) (*Segment, error) {
 		fs: c.FS, codecs: c.Codecs, readOnly: c.ReadOnly,
 		dir: filepath.Dir(logFile), name: name, path: logFile, contents: emptyContents(name.Base),
 	}
+	s.hiddenInside = hidden.New(inside{s})
 	s.idle.L = &s.mu
 	if s.codecs == nil {
 		s.codecs = new(record.Codecs)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/partlog/partlog/index"
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/storage/replay"
 	"github.com/partlog/partlog/record"
 )
@@ -35,12 +36,23 @@ func (s *Segment) Read(ctx context.Context, from int64) iter.Seq2[record.Record,
 //
 // Intact batches before damage come first, and the next call gives [record.ErrCorrupt].
 func (s *Segment) Batches(from, to int64, maxBytes int, strict bool) (batches []byte, next int64, need int, err error) {
+	return inside{s}.BatchesInto(nil, from, to, maxBytes, strict)
+}
+
+type hiddenInside = hidden.Field[inside]
+
+// inside is what the project's own packages may ask of a segment.
+type inside struct{ segment *Segment }
+
+// BatchesInto is Batches, but reads into a buffer, which it grows as needed. With a nil buffer the memory is fresh.
+func (in inside) BatchesInto(buffer *[]byte, from, to int64, maxBytes int, strict bool) (batches []byte, next int64, need int, err error) {
+	s := in.segment
 	r, _ := s.readers.Get().(*reader)
 	if r == nil {
 		r = newReader()
 	}
 	defer s.release(r)
-	q := query{from: max(from, s.Base()), to: to, maxBytes: int64(maxBytes), strict: strict}
+	q := query{from: max(from, s.Base()), to: to, maxBytes: int64(maxBytes), strict: strict, into: buffer}
 	err = s.retrying(func() error { return s.read(r, q) })
 	if err != nil {
 		return nil, from, 0, err
@@ -49,7 +61,7 @@ func (s *Segment) Batches(from, to int64, maxBytes int, strict bool) (batches []
 }
 
 func (s *Segment) release(r *reader) {
-	r.contents, r.batches = contents{}, nil
+	r.contents, r.batches, r.into = contents{}, nil, nil
 	if cap(r.w.buffer) > 4*pageSize {
 		r.w.buffer = nil
 	}

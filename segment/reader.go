@@ -13,6 +13,16 @@ const slack = 512
 type query struct {
 	from, to, maxBytes int64
 	strict             bool
+	into               *[]byte // nil: fresh memory
+}
+
+// memory returns room for the result.
+func (q query) memory(size int) []byte {
+	if q.into == nil {
+		return make([]byte, size)
+	}
+	*q.into = slices.Grow((*q.into)[:0], size)
+	return (*q.into)[:size]
 }
 
 // entry is an offset index entry, with an absolute offset.
@@ -124,7 +134,7 @@ func (r *reader) fetch() error {
 	case header.Next() < r.to:
 		size = max(size, int(r.worthReading()))
 	}
-	data := make([]byte, size)
+	data := r.memory(size)
 	held := copy(data, r.w.held(r.position))
 	rest, err := r.w.read(data[held:], r.position+int64(held))
 	if err != nil {

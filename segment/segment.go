@@ -78,6 +78,7 @@ type Info struct {
 
 // Segment is an open log file.
 type Segment struct {
+	hiddenInside
 	fs       vfs.FS
 	codecs   *record.Codecs
 	dir      string

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
 	"testing"
 
@@ -107,4 +108,22 @@ func SmallRecords(n int) []partlog.Record {
 		rs[i] = partlog.Record{Key: fmt.Appendf(nil, "%016d", i), Value: make([]byte, 100)}
 	}
 	return rs
+}
+
+// Copies turns what Scan lends into records that may be kept. Then it spoils what was lent, as a caller may.
+func Copies(lent iter.Seq2[*partlog.Record, error]) iter.Seq2[partlog.Record, error] {
+	return func(yield func(partlog.Record, error) bool) {
+		for r, err := range lent {
+			kept := *r
+			kept.Key, kept.Value, kept.Headers = slices.Clone(r.Key), slices.Clone(r.Value), slices.Clone(r.Headers)
+			for i, h := range kept.Headers {
+				kept.Headers[i].Value = slices.Clone(h.Value)
+			}
+			clear(r.Value)
+			clear(r.Headers)
+			if *r = (partlog.Record{}); !yield(kept, err) {
+				return
+			}
+		}
+	}
 }

@@ -5,6 +5,7 @@
 package integration_test
 
 import (
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -32,6 +33,36 @@ func TestReadAllocatesNothingPerRecord(t *testing.T) {
 	for _, perCall := range []int{1, 100} {
 		topic := unsyncedTopic(t, records/perCall, clustertest.SmallRecords(perCall))
 		require.Less(t, testing.AllocsPerRun(2, func() { scanAll(t, topic, records) }), records/200.0, "%d a batch", perCall)
+	}
+}
+
+func TestScanAllocatesNoMoreForALongerLog(t *testing.T) {
+	c := clustertest.OpenDir(t, t.TempDir(), partlog.Options{})
+	rs := clustertest.SmallRecords(500)
+	for i := range rs {
+		rs[i].Headers = []partlog.Header{{Key: []string{"odd", "even"}[i%2], Value: []byte("value")}}
+	}
+	for _, codec := range []partlog.Codec{0, partlog.Snappy, partlog.Zstd} {
+		topic := clustertest.EnsureTopic(t, c, codec.String(), partlog.TopicConfig{Sync: partlog.SyncNever(), Compression: codec})
+		grow := func(calls int) (allocated int64) {
+			for range calls {
+				produceAll(t, topic, rs)
+			}
+			testing.AllocsPerRun(1, func() { // for its warm-up, on one core
+				var before, after runtime.MemStats
+				runtime.ReadMemStats(&before)
+				for _, err := range topic.Scan(t.Context(), partlog.Earliest()) {
+					if err != nil {
+						t.Fatal(err)
+					}
+				}
+				runtime.ReadMemStats(&after)
+				allocated = int64(after.TotalAlloc - before.TotalAlloc)
+			})
+			return allocated
+		}
+		// The second log is 10 MB longer, and the bound is for the buffer, which may not have reached its full size.
+		require.Less(t, -grow(20)+grow(160), int64(768<<10), "%v", codec)
 	}
 }
 

@@ -30,6 +30,8 @@ type Cursor struct {
 	prefetcher  *prefetcher // nil unless one has been started
 	aheadBytes  int         // how far ahead a prefetcher may read
 
+	buffer *[]byte // what every fetch reads into; nil unless the cursor lends its records
+
 	outcomes *producers.View // of what was fetched; nil unless it includes open transactions
 	open     int64
 
@@ -144,7 +146,9 @@ func (c *Cursor) endBatch() {
 	c.skipTo(c.batchNext, c.epoch)
 	if c.fetched.Batches == nil {
 		c.skipTo(c.fetched.Next, c.fetched.Epoch)
-		c.decoder = record.Decoder{}
+		if c.buffer == nil {
+			c.decoder = record.Decoder{}
+		}
 	}
 }
 

@@ -31,6 +31,9 @@ func (c *Cursor) fetch() (partition.Fetched, error) {
 	if c.outcomes != nil {
 		return c.fetchOpen()
 	}
+	if c.buffer != nil {
+		return c.fetchLent()
+	}
 	var got prefetched
 	if c.prefetcher != nil {
 		got = <-c.prefetcher.results

@@ -44,27 +44,37 @@ func fail(yield func(record.Record, error) bool, err error) {
 
 // Read yields each partition in turn, to its high watermark as of this call, or further if compaction overtakes it.
 func (r *Reading) Read(ctx context.Context) iter.Seq2[record.Record, error] {
+	each := r.toEnds(ctx)
+	return func(yield func(record.Record, error) bool) {
+		fail(yield, each(func(c *Cursor) (bool, error) {
+			c.mayPrefetch = true
+			return r.drain(ctx, c, yield)
+		}))
+	}
+}
+
+// toEnds fixes where each partition ends. Each call of its result has take read the partitions in turn, up to there.
+func (r *Reading) toEnds(ctx context.Context) func(take func(*Cursor) (more bool, err error)) error {
 	ends, err := make([]*End, len(r.Partitions)), r.Err
 	for i := 0; i < len(ends) && err == nil; i++ {
 		_, ends[i], err = Bounds(ctx, r.Partitions[i])
 	}
-	return func(yield func(record.Record, error) bool) {
+	return func(take func(*Cursor) (bool, error)) error {
 		err := err
 		for i := 0; i < len(ends) && err == nil; i++ {
-			err = r.readTo(ctx, NewCursor(r.Partitions[i], r.From[i]), *ends[i], yield)
+			err = r.readTo(ctx, NewCursor(r.Partitions[i], r.From[i]), *ends[i], take)
 		}
-		fail(yield, err)
+		return err
 	}
 }
 
-func (r *Reading) readTo(ctx context.Context, c *Cursor, end End, yield func(record.Record, error) bool) error {
-	c.mayPrefetch = true
+func (r *Reading) readTo(ctx context.Context, c *Cursor, end End, take func(*Cursor) (bool, error)) error {
 	defer c.stopPrefetcher()
 	// Even with nothing to read, the position is checked.
 	if err := c.partition.Check(ctx, c.at); err != nil {
 		return err
 	}
-	if err := c.ReadTo(ctx, &end, func() (bool, error) { return r.drain(ctx, c, yield) }); err != nil {
+	if err := c.ReadTo(ctx, &end, func() (bool, error) { return take(c) }); err != nil {
 		return err
 	}
 	return r.interrupted(ctx)

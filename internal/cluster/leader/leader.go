@@ -28,6 +28,8 @@ type Tracker struct {
 	// FetchStored is partition.Partition's Fetch, but leaves the batches as they are. Unless committedOnly is set, it
 	// reads past the last stable offset.
 	FetchStored func(from record.Position, to int64, maxBytes int, committedOnly bool) (Stored, error)
+	// FetchInto is FetchStored, but reads into a buffer, which it grows or replaces as needed.
+	FetchInto func(buffer *[]byte, from record.Position, to int64, maxBytes int, committedOnly bool) (Stored, error)
 
 	// Replicated reports whether another replica may take over from one whose disk hangs. nil: no.
 	Replicated func() bool

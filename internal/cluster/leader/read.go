@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/log"
 )
@@ -41,6 +42,7 @@ type pendingRead struct {
 	leader Leader
 	to     int64
 	done   chan struct{}
+	buffer []byte // taken from a reader that lends, which gets it back only once the read is done
 	chunk  log.Chunk
 	err    error
 }
@@ -51,19 +53,23 @@ type lateReads struct {
 	reads map[int64]*pendingRead
 }
 
-// ReadSoon is ReadBatches for a caller with no context. If the partition has other replicas and the disk is slow, it
+// ReadSoon is ReadInto for a caller with no context. If the partition has other replicas and the disk is slow, it
 // reports false and reads on. Then it wakes the watchers, and the next such call gets the result.
-func (t *Tracker) ReadSoon(l Leader, s log.Span) (chunk log.Chunk, ok bool, err error) {
+func (t *Tracker) ReadSoon(l Leader, s log.Span, buffer *[]byte) (chunk log.Chunk, ok bool, err error) {
 	if !t.detaches() {
-		chunk, err = l.Log().ReadBatches(s)
+		chunk, err = hidden.Of(l.Log()).ReadInto(buffer, s)
 		return chunk, true, err
 	}
 	read := t.late.take(s.From, func(r *pendingRead) bool { return r.leader.same(l) && r.to <= s.To })
 	isNew := read == nil
 	if isNew {
 		read = &pendingRead{leader: l, to: s.To, done: make(chan struct{})}
+		var into *[]byte
+		if buffer != nil {
+			read.buffer, *buffer, into = *buffer, nil, &read.buffer
+		}
 		t.Calls.Go(func() {
-			read.chunk, read.err = l.Log().ReadBatches(s)
+			read.chunk, read.err = hidden.Of(l.Log()).ReadInto(into, s)
 			close(read.done)
 		})
 	}
@@ -71,6 +77,9 @@ func (t *Tracker) ReadSoon(l Leader, s log.Span) (chunk log.Chunk, ok bool, err 
 	defer patience.Stop()
 	select {
 	case <-read.done:
+		if buffer != nil && *buffer == nil {
+			*buffer = read.buffer
+		}
 		return read.chunk, true, read.err
 	case <-patience.C:
 	}

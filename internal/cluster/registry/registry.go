@@ -12,8 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/partlog/partlog/internal/attach"
 	"github.com/partlog/partlog/internal/cluster/election"
-	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
@@ -54,7 +54,7 @@ type Config struct {
 type Registry struct {
 	cfg        Config
 	controller *Controller
-	attachment *hidden.Attachment
+	attachment *attach.Attachment
 	store      Store
 	ctx        context.Context
 	cancel     context.CancelFunc
@@ -79,7 +79,7 @@ type Registry struct {
 }
 
 // Open loads the state, and saves it at once: what a killed run left may be only in the cache.
-func Open(ctx context.Context, controller *hidden.Part[Controller], c Config) (*Registry, error) {
+func Open(ctx context.Context, controller *attach.Part[Controller], c Config) (*Registry, error) {
 	attachment, err := controller.Attach(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("the Controller: %w", err)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/partlog/partlog/group"
+	"github.com/partlog/partlog/internal/attach"
 	"github.com/partlog/partlog/internal/groups/offsets"
 	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/wake"
@@ -42,7 +43,7 @@ type Session struct {
 	Offsets *offsets.Table // for reading: writes go through the session, which checks who may make them
 
 	config     group.Config
-	attachment *hidden.Attachment // detached once the session is closed, and writing is 0
+	attachment *attach.Attachment // detached once the session is closed, and writing is 0
 	topic      func(name string) (Topic, bool)
 	logger     *slog.Logger
 	ctx        context.Context // ends at Close, with errClosed as its cause

@@ -1,4 +1,5 @@
-package hidden
+// Package attach has a controller or a coordinator serve one cluster at a time.
+package attach
 
 import (
 	"context"
