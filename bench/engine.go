@@ -53,6 +53,7 @@ type config struct {
 	retainBytes int64 // older records may go; 0: none may
 	compact     bool  // a key's older values may go
 	bigCache    bool  // let the engine's own cache hold the whole log
+	lend        bool  // partlog reads by Scan
 	ackBatches  bool  // a consumer acknowledges many records at once
 }
 
@@ -96,6 +97,12 @@ func withBigCache(c contender) contender {
 		return c.open(cfg)
 	}}
 }
+
+// lending is partlog read by Scan.
+var lending = contender{underTest.name, subject, func(cfg config) (engine, error) {
+	cfg.lend = true
+	return openPartlog(cfg)
+}}
 
 // withBatchedAcks is c with a consumer that acknowledges many records at once.
 func withBatchedAcks(c contender) contender {

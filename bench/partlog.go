@@ -22,6 +22,7 @@ const (
 // partLog uses only the front door, with every setting at its default but those that the workload names.
 type partLog struct {
 	retains   bool
+	lends     bool
 	cluster   *partlog.Cluster
 	topic     *partlog.Topic
 	topics    []*partlog.Topic // topic, and any others
@@ -52,7 +53,7 @@ func openPartlog(cfg config) (engine, error) {
 	if cfg.compact {
 		topic.SegmentBytes = compactedSegment
 	}
-	l := &partLog{cluster: cluster, retains: cfg.retainBytes > 0}
+	l := &partLog{cluster: cluster, retains: cfg.retainBytes > 0, lends: cfg.lend}
 	l.records.New = func() any { return new([]partlog.Record) }
 	l.done = func(_ partlog.Location, err error) {
 		if err != nil {
@@ -118,11 +119,23 @@ func (l *partLog) Flush() error {
 }
 
 func (l *partLog) Scan(visit visitor) error {
+	if l.lends {
+		return l.scanLent(visit)
+	}
 	for _, topic := range l.topics {
 		for r, err := range topic.Read(context.Background(), partlog.Earliest()) {
 			if err != nil || !visit(r.Key, r.Value) {
 				return err
 			}
+		}
+	}
+	return nil
+}
+
+func (l *partLog) scanLent(visit visitor) error {
+	for r, err := range l.topic.Scan(context.Background(), partlog.Earliest()) {
+		if err != nil || !visit(r.Key, r.Value) {
+			return err
 		}
 	}
 	return nil

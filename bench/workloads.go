@@ -43,6 +43,8 @@ func workloads(steadyBytes int64, scale float64) []workload {
 	batchers := with(raw, rawZeroed, tidwall, raftWAL, pebbleDB, jetStream)
 	concurrent := with(withGroupCommit(raw, raw.name), tidwall, raftWAL, withGroupCommit(raftWAL, "raft-wal+group"), pebbleDB, jetStream)
 	readers := with(raw, tidwall, asReference(withBigCache(tidwall)), raftWAL, withBigCache(pebbleDB), jetStream)
+	cachedPebble := withBigCache(pebbleDB)
+	scanners := []contender{raw, cachedPebble, {"partlog+read", reference, underTest.open}, lending}
 	reopened := []contender{raw, pebbleDB, underTest, {tenthName, reference, underTest.open}}
 	grouped := with(jetStream, asReference(withBatchedAcks(jetStream)))
 	spread := with(withPartitions(withGroupCommit(raw, raw.name), raw.name), pebbleDB, jetStream, asReference(withPartitions(jetStream, "jetstream+shards")))
@@ -75,6 +77,8 @@ func workloads(steadyBytes int64, scale float64) []workload {
 			[]target{{1.3, bestPeer}}},
 		{"W4", "scan 1M cached records", millionsASecond, 100, unsynced, scanning(1_000_000).prepare, readers,
 			[]target{{1.5, bestPeer}}},
+		{"W4s", "W4 by Scan, on one core with a cold heap", millionsASecond, 100, unsynced, scanning(1_000_000).prepareCold, scanners,
+			[]target{{2, cachedPebble.name}}},
 		{"W5", "random read of 1M records, written one a call", microseconds, 100, unsynced, getting(1_000_000).prepare, readers,
 			[]target{{1, bestPeer}}},
 		{"W6", "reopen 1 GiB", milliseconds, 1024, unsynced, reopening(1_048_500).prepare, reopened,
@@ -113,6 +117,8 @@ func workloads(steadyBytes int64, scale float64) []workload {
 		{"W3xk", "W3x with large values", thousandsASecond, 1024, synced, shared, concurrent, beatAll},
 		{"W4k", "W4 with 128k large values", millionsASecond, 1024, unsynced, scanning(128_000).prepare, readers,
 			[]target{{0.7, bestPeer}}},
+		{"W4sk", "W4s with 128k large values", millionsASecond, 1024, unsynced, scanning(128_000).prepareCold, scanners,
+			[]target{{1.2, cachedPebble.name}}},
 		{"W8k", "W8 with large values", thousandsASecond, 1024, replicated, acked, with(raw, jetStream), beatAll},
 	}
 }
