@@ -8,7 +8,8 @@ import "context"
 func (c *Cluster) Maintain(ctx context.Context) error { return c.engine.Maintain(ctx) }
 
 // Lookup returns a key's newest committed value, or ErrNotFound after a tombstone or retention. The first call reads
-// the key's partition to index it. After that, up to a million keys in the cluster need no scan.
+// the key's partition to index it. After that no number of keys makes it scan, as long as the index's files can be
+// written: a read-only cluster or a full budget has room in memory for a million keys beyond the files that are there.
 //
 // The partition that the key is routed to decides, if it has the key. Otherwise, and under RoundRobin or a custom
 // partitioner, every partition is asked, and the record with the latest Time wins.

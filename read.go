@@ -25,6 +25,16 @@ func (t *Topic) Scan(ctx context.Context, from Start) iter.Seq2[*Record, error] 
 	return t.reading(ctx, from, t.topic.Readers()).Scan(ctx)
 }
 
+// ReadKey yields what Read would, less the records of other keys. It goes by the index that [Topic.Lookup] uses, so only
+// the first call scans. A nil key is ErrInvalid.
+func (t *Topic) ReadKey(ctx context.Context, key []byte, from Start) iter.Seq2[Record, error] {
+	r := t.reading(ctx, from, t.topic.Readers())
+	if key == nil {
+		r.Err = fmt.Errorf("topic %q: %w: a nil key has no records to read", t.topic.Name, ErrInvalid)
+	}
+	return r.ReadKey(ctx, key, t.topic.Locators())
+}
+
 // Tail is Read, but then waits for more, also from partitions that are added.
 func (t *Topic) Tail(ctx context.Context, from Start) iter.Seq2[Record, error] {
 	return t.following(ctx, from).Tail(ctx)

@@ -12,6 +12,9 @@ import (
 // Close syncs the log and releases all that it holds, even if it returns an error.
 // It waits for disk calls that are under way. Further calls return nil.
 func (l *Log) Close() error {
+	if f := l.beforeClose.Swap(nil); f != nil {
+		(*f)()
+	}
 	if l.closing.Swap(true) {
 		<-l.closed
 		return nil

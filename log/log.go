@@ -82,6 +82,7 @@ type Log struct {
 	retry retry // of what is put off
 
 	builders, buffers sync.Pool
+	beforeClose       atomic.Pointer[func()]
 	closing           atomic.Bool
 	closed            chan struct{}
 }

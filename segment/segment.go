@@ -36,6 +36,7 @@ import (
 	"time"
 
 	"github.com/partlog/partlog/index"
+	"github.com/partlog/partlog/internal/storage/keyindex"
 	"github.com/partlog/partlog/internal/storage/logdir"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
@@ -86,6 +87,7 @@ type Segment struct {
 	path     string
 	readOnly bool
 	readers  sync.Pool
+	keys     keyindex.Slot
 
 	readBackFrom atomic.Int64 // the size as the last sync began
 	readBackDue  atomic.Bool
@@ -117,6 +119,9 @@ func (s *stored) close() error {
 	}
 	return errors.Join(s.offsets.Close(), s.times.Close())
 }
+
+// Keys holds the mapping of the key index, if the segment has been read by key.
+func (in inside) Keys() *keyindex.Slot { return &in.segment.keys }
 
 // Base is the first offset that the segment stands for.
 func (s *Segment) Base() int64 { return s.name.Base }
@@ -162,6 +167,7 @@ func (s *Segment) EachEpoch(f func(epoch int32, base, next int64)) {
 
 // Close releases the files. It syncs nothing.
 func (s *Segment) Close() error {
+	s.keys.Close()
 	s.mu.Lock()
 	s.closed = true
 	for s.busy {

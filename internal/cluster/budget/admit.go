@@ -75,6 +75,17 @@ func (b *Budget) Admit(ctx context.Context, w Write) error {
 	return fmt.Errorf("%w: the batch takes %d bytes with its replicas, and MaxDiskBytes of %d leaves %d", vfs.ErrDiskFull, w.Cost, b.limit, max(found.left, 0))
 }
 
+// AdmitCache reserves room for a file that can be done without, if that is free, until release is called.
+func (b *Budget) AdmitCache(bytes int64) (release func(), ok bool) {
+	if b == nil {
+		return func() {}, true
+	}
+	if ok = b.useCredit(bytes); !ok {
+		_, ok = b.claim(bytes, noOverdraft)
+	}
+	return func() { b.Settle(bytes) }, ok
+}
+
 // Settle says that an admitted write has ended, well or badly.
 func (b *Budget) Settle(cost int64) { b.settled.Add(cost) }
 

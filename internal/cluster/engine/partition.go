@@ -39,6 +39,7 @@ func newPartition(t *Topic, replicas *broker.Partition) *Partition {
 	if p.readOnly != nil {
 		p.leaders.SharePoller(&e.poller, p.readOnly.Poll)
 	} else {
+		p.keys.UseDisk(keyDisk{p})
 		p.leaders.Calls = &e.Brokers.Calls
 		p.leaders.Replicated = func() bool { return len(replicas.State().Replicas) > 1 }
 	}

@@ -1,8 +1,9 @@
-// Package lookup finds a key's newest record in a partition, in memory that is bounded for the whole cluster.
+// Package lookup finds a key's records in a partition. An Index is built by its first use and brought up to date by
+// each, so writers pay nothing for it.
 //
-// An Index maps the hashes of the keys in a partition's newest offsets to their last records. It is built by the first
-// Find and brought up to date by each, so writers pay nothing for it. Offsets that it has no room for are scanned,
-// newest first. It reads as any client does, so it holds through failovers, and starts afresh if the log has diverged.
+// Each of the leader's segments gets a file that lists its records by their keys' hashes. For the offsets after those
+// files, a map in memory holds each hash's last record, within a bound for the whole cluster. What neither covers is
+// scanned, newest first. It reads as any client does, so it holds through failovers, and starts afresh if the log has diverged.
 package lookup
 
 import (
@@ -24,6 +25,7 @@ type Index struct {
 	topic     int64
 	used      atomic.Int64 // the pool's clock at its last Find
 	lock      wake.Lock    // guards the rest
+	files
 
 	// For each hash among the keys of the offsets from low to high, the newest offset. An entry below low means nothing.
 	offsets map[uint64]int64
@@ -38,6 +40,8 @@ type probe struct {
 	first, low int64
 	high       record.Position
 	open       []openWrite // those after offset
+	tables     []*table
+	covered    int64 // by the tables
 }
 
 // Find returns the key's newest committed record, which may be a tombstone. If a later write to the key is undecided,
@@ -61,7 +65,7 @@ func (x *Index) Find(ctx context.Context, key []byte, wait bool) (r record.Recor
 		} else if p.low <= p.first {
 			return record.Record{}, false, nil
 		}
-		r, found, err = x.scanBack(ctx, key, p.first, scanTo, wait)
+		r, found, err = x.searchBack(ctx, key, p, scanTo, wait)
 		if err != nil && !lost(err) {
 			break
 		}
@@ -90,7 +94,7 @@ func (x *Index) probe(ctx context.Context, hash uint64) (probe, error) {
 	}
 	defer x.lock.Unlock()
 	first, err := x.update(ctx)
-	p := probe{offset: -1, first: first, low: x.low, high: x.high}
+	p := probe{offset: -1, first: first, low: x.low, high: x.high, tables: x.tables, covered: x.covered}
 	if offset, ok := x.offsets[hash]; ok && offset >= max(first, x.low) {
 		p.offset = offset
 	}
@@ -105,10 +109,15 @@ func (x *Index) probe(ctx context.Context, hash uint64) (probe, error) {
 // update brings the index to the high watermark, and as far back as there is room. It returns the log's start.
 func (x *Index) update(ctx context.Context) (int64, error) {
 	x.pool.touch(x)
+	want := mostListed
 	for hasRead := false; ; hasRead = true {
-		first, next, err := x.partition.Bounds(ctx)
+		l, err := x.updateFiles(ctx, want)
 		if err != nil {
 			return 0, err
+		}
+		next := x.leaders().Position(l, l.HighWatermark)
+		if x.offsets != nil && len(x.tables) > 0 && x.covered > max(x.low, l.First) { // the files have taken over
+			x.pool.drop(x)
 		}
 		if x.offsets == nil {
 			x.offsets, x.open, x.low, x.high = map[uint64]int64{}, map[uint64][]openWrite{}, next.Offset, next
@@ -120,11 +129,13 @@ func (x *Index) update(ctx context.Context) (int64, error) {
 		switch {
 		case behind:
 			err = x.advance(ctx, next)
-		case x.low > first.Offset && x.pool.roomToExtend(x):
-			err = x.extend(ctx, first.Offset)
+		case x.low > x.covered && x.pool.roomToExtend(x):
+			err = x.extend(ctx, x.covered)
+		case x.low > x.covered && want != allSaved:
+			want = allSaved
 		default:
 			if err = x.settleOpen(ctx); err == nil {
-				return first.Offset, nil
+				return l.First, nil
 			}
 		}
 		// A start that passes what is being read only ends the reading.

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/partlog/partlog/internal/storage/keyindex"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/partition"
 )
@@ -20,9 +21,10 @@ const DefaultKeys = 1_200_000
 type Pool struct {
 	limit int64
 	// hash has 64 bits and a secret seed. A record that is read is compared by its whole key.
-	hash  func(key []byte) uint64
-	keys  atomic.Int64
-	clock atomic.Int64
+	hash     func(key []byte) uint64
+	fileHash func(key []byte) keyindex.Hash
+	keys     atomic.Int64
+	clock    atomic.Int64
 
 	mu      sync.Mutex
 	indexes map[*Index]struct{} // those that hold a map
@@ -31,13 +33,16 @@ type Pool struct {
 // NewPool returns a pool for that many keys.
 func NewPool(keys int) *Pool {
 	seed := maphash.MakeSeed()
-	return &Pool{limit: int64(keys), indexes: map[*Index]struct{}{}, hash: func(key []byte) uint64 { return maphash.Bytes(seed, key) }}
+	return &Pool{limit: int64(keys), indexes: map[*Index]struct{}{}, fileHash: keyindex.HashOf, hash: func(key []byte) uint64 { return maphash.Bytes(seed, key) }}
 }
 
 // Index returns an empty index of a partition.
 func (p *Pool) Index(of *partition.Partition) *Index {
 	return &Index{pool: p, partition: of, topic: of.Config().TopicID, lock: wake.NewLock()}
 }
+
+// UseDisk lets an index that has not been used yet write files.
+func (x *Index) UseDisk(disk Disk) { x.disk = disk }
 
 // Release frees an index's memory, unless it is in use: then that goes when another topic needs it.
 func (x *Index) Release() { x.ifIdle(func() { x.pool.drop(x) }) }

@@ -57,7 +57,11 @@ func (f folder) reset() error {
 // unseal comes before any change to a log file: a read-only open cannot finish
 // the change, and would take a seal that disagrees with the file for damage.
 func (f folder) unseal(base int64) error {
-	if err := Files(base, false).Remove(f.fs, f.dir, func(n Name) bool { return n.Ending != Log }); err != nil {
+	names := Files(base, false)
+	if keys := (Name{Base: base, Ending: Keys}); f.names.Has(keys) {
+		names = append(names, keys)
+	}
+	if err := names.Remove(f.fs, f.dir, func(n Name) bool { return n.Ending != Log }); err != nil {
 		return err
 	}
 	return f.fs.SyncDir(f.dir)

@@ -37,6 +37,8 @@ const (
 	Index     = ".index"
 	TimeIndex = ".timeindex"
 	Seal      = ".seal"
+	// Keys is the key index, which only a segment that has been read by key has.
+	Keys = ".keys"
 	// Staged follows one of the others while a replacement is being written.
 	Staged = ".cleaned"
 	// Damaged holds the bytes that a repair took out of the segment.
@@ -95,7 +97,7 @@ func Parse(name string) (Name, bool) {
 }
 
 func (n Name) ofSegment() bool {
-	return n.Ending == Log || n.Ending == Index || n.Ending == TimeIndex || n.Ending == Seal
+	return n.Ending == Log || n.Ending == Index || n.Ending == TimeIndex || n.Ending == Seal || n.Ending == Keys
 }
 
 // Listing is the segment files of a folder, in the order of their bases.
@@ -134,7 +136,7 @@ func (l Listing) Bases() []int64 {
 // BaseFor gives the base of the last segment at or below an offset that has any file left, or else the offset.
 func (l Listing) BaseFor(offset int64) int64 {
 	for _, n := range slices.Backward(l) {
-		if n.Base <= offset && n.ofSegment() && !n.Staged {
+		if n.Base <= offset && n.ofSegment() && n.Ending != Keys && !n.Staged {
 			return n.Base
 		}
 	}
@@ -172,6 +174,17 @@ func (l Listing) Remove(fsys vfs.FS, dir string, doomed func(Name) bool) (refusa
 func Files(base int64, staged bool) Listing {
 	n := Name{Base: base, Staged: staged}
 	return Listing{n.With(Log), n.With(Index), n.With(TimeIndex), n.With(Seal)}
+}
+
+// withKeys adds the key indexes that a folder holds for some segments. Most folders have none.
+func (l Listing) withKeys(fsys vfs.FS, dir string, bases ...int64) Listing {
+	for _, base := range bases {
+		n := Name{Base: base, Ending: Keys}
+		if _, err := fsys.Size(n.In(dir)); err == nil {
+			l = append(l, n)
+		}
+	}
+	return l
 }
 
 // RemoveSegment deletes a segment's files.

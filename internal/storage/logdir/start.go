@@ -64,6 +64,7 @@ func Obsolete(fsys vfs.FS, dir string, from int64, bases []int64) (Listing, erro
 	for _, base := range bases {
 		names = append(names, Files(base, false)...)
 	}
+	names = names.withKeys(fsys, dir, bases...)
 	names.sort()
 	return names, nil
 }

@@ -25,6 +25,8 @@ import (
 const (
 	// Overhead is the size of a frame with no payload.
 	Overhead = headerSize + checksumSize
+	// PayloadAt is where the payload begins.
+	PayloadAt = headerSize
 
 	version      = 1
 	kindSize     = 4
