@@ -11,16 +11,20 @@ import (
 
 type readCommand struct {
 	topicArgs
-	From      place  `default:"earliest" placeholder:"START" help:"${place}"`
-	Last      *int64 `placeholder:"N" help:"Begin with each partition's last N records."`
-	Follow    bool   `help:"Then wait for more, until interrupted."`
-	Partition *int   `placeholder:"N" help:"Read only this partition."`
-	SkipGaps  bool   `help:"If records are deleted before they are read, say so on stderr and go on."`
+	From      place   `default:"earliest" placeholder:"START" help:"${place}"`
+	Last      *int64  `placeholder:"N" help:"Begin with each partition's last N records."`
+	Follow    bool    `help:"Then wait for more, until interrupted."`
+	Partition *int    `placeholder:"N" help:"Read only this partition."`
+	Key       *string `placeholder:"KEY" help:"Print only the records with this key."`
+	SkipGaps  bool    `help:"If records are deleted before they are read, say so on stderr and go on."`
 }
 
 func (cmd readCommand) Validate() error {
 	if cmd.Last != nil && *cmd.Last < 0 {
 		return fmt.Errorf("--last is %d, but must be at least 0", *cmd.Last)
+	}
+	if cmd.Key != nil && (cmd.Last != nil || cmd.SkipGaps) {
+		return errors.New("--key cannot be used with --last or --skip-gaps")
 	}
 	return nil
 }
@@ -40,6 +44,9 @@ func (cmd readCommand) Run(ctx context.Context, c *console) error {
 		if cmd.Last != nil || cmd.SkipGaps {
 			return cmd.readByPosition(ctx, c, topic, from)
 		}
+		if cmd.Key != nil {
+			from = keyed{from, *cmd.Key}
+		}
 		if cmd.Follow {
 			return follow(ctx, c, from, cmd.From.start, positions{})
 		}
@@ -53,7 +60,7 @@ func (cmd readCommand) Run(ctx context.Context, c *console) error {
 		}
 		return nil
 	})
-	if _, deleted := overtaken(err); deleted {
+	if _, deleted := overtaken(err); deleted && cmd.Key == nil {
 		err = fmt.Errorf("%w; --skip-gaps goes on past them", err)
 	}
 	return cmd.From.explain(err)
