@@ -62,7 +62,7 @@ func workloads(steadyBytes int64, scale float64) []workload {
 	beatPebble := []target{{1, pebbleDB.name}}
 	beatAll := []target{{1, bestPeer}}
 
-	return []workload{
+	return append([]workload{
 		{"W1", "one record a call, no sync", thousandsASecond, 100, unsynced, single, all,
 			[]target{{0.55, raw.name}}},
 		{"W1a", "one record a Send, flushed; peers run W1", thousandsASecond, 100, unsynced, sent, all,
@@ -120,5 +120,5 @@ func workloads(steadyBytes int64, scale float64) []workload {
 		{"W4sk", "W4s with 128k large values", millionsASecond, 1024, unsynced, scanning(128_000).prepareCold, scanners,
 			[]target{{1.2, cachedPebble.name}}},
 		{"W8k", "W8 with large values", thousandsASecond, 1024, replicated, acked, with(raw, jetStream), beatAll},
-	}
+	}, keyWorkloads()...)
 }
