@@ -153,7 +153,7 @@ func TestATransactionsCommitsWaitForItsEnd(t *testing.T) {
 		r := newRig(t, 1, partlog.TopicConfig{})
 		p := r.producer("txn")
 		r.refuses(kerr.InvalidTxnState, p.Commit("g", "t", 0, 9, ""))
-		r.refuses(kerr.InvalidTxnState, p.Produce("t", 0, 0, "outside"))
+		r.refuses(kerr.TransactionAbortable, p.Produce("t", 0, 0, "outside"))
 		r.ok(p.Add("t", 0), p.Produce("t", 0, 0, "aborted"), p.AddGroup("g"), p.Commit("g", "t", 0, 7, ""), p.End(false))
 		require.EqualValues(t, -1, r.committed("g").Offset)
 

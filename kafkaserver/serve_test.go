@@ -208,7 +208,9 @@ func TestReadOnlyChangesNothing(t *testing.T) {
 			require.EqualValues(t, 2, r.committed("g").Offset)
 			require.Equal(t, []string{"a", "b"}, valuesIn(t, r.fetch(wire.Fetch("t", 0, 0)).RecordBatches)[:2])
 
-			next := wire.Fetch("t", 0, int64(len(clustertest.ValuesOf(t, topic))))
+			written := clustertest.Put(t, topic, "c", "d")[1].Offset
+			require.Equal(t, []string{"c", "d"}, valuesIn(t, r.fetch(wire.Fetch("t", 0, written)).RecordBatches))
+			next := wire.Fetch("t", 0, written+1)
 			next.MaxWaitMillis = 10_000
 			time.AfterFunc(time.Second, func() { clustertest.Put(t, topic, "live") })
 			require.Equal(t, []string{"live"}, valuesIn(t, r.fetch(next).RecordBatches))

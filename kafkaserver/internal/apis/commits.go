@@ -26,10 +26,11 @@ type commitSet struct {
 
 func (s *commitSet) add(topic string, number int32, offset int64, epoch int32, metadata *string, code *int16) {
 	p, err := s.partition(topic, number)
-	if err == nil && len(text(metadata)) > maxMetadataBytes {
-		err = kerr.OffsetMetadataTooLarge
-	}
 	if *code = readCode(cmp.Or(s.mayUseGroups(), err)); *code != 0 {
+		return
+	}
+	if s.codes = append(s.codes, code); len(text(metadata)) > maxMetadataBytes {
+		*code = kerr.OffsetMetadataTooLarge.Code
 		return
 	}
 	// After a seek, clients commit the leader's epoch. Ours is that of the record before the offset, or 0 if unknown.
@@ -38,16 +39,15 @@ func (s *commitSet) add(topic string, number int32, offset int64, epoch int32, m
 		known = lineage.EpochAt(l.Epochs(), offset-1)
 	}
 	s.commits = append(s.commits, offsets.WireCommit{Next: p.Key.At(offset, min(max(epoch, 0), known)), Metadata: text(metadata)})
-	s.codes = append(s.codes, code)
 }
 
 func (s *commitSet) store(group string, who coordinator.Committer, in *offsets.WireTransaction) {
-	if len(s.commits) == 0 {
+	if len(s.codes) == 0 {
 		return
 	}
 	err := s.groups.Commit(s.ctx, group, who, offsets.WireWrite{Commits: s.commits, Transaction: in})
 	for _, code := range s.codes {
-		*code = coordinatorCode(err)
+		*code = cmp.Or(coordinatorCode(err), *code)
 	}
 }
 

@@ -2,6 +2,7 @@ package apis
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/kafkaserver/internal/settings"
+	"github.com/partlog/partlog/log"
 )
 
 const doesNothing = "partlog stores and shows this setting, but it does nothing."
@@ -121,6 +123,13 @@ func edit(given settings.Given, name string, op kmsg.IncrementalAlterConfigOp, v
 // configure has change edit what is set for a topic.
 func (c *call) configure(r resource, repeated, dryRun bool, change func(next, stored settings.Given) error) error {
 	_, err := c.topicOf(r)
+	if asked := (settings.Given{}); errors.Is(err, log.ErrNotFound) { // Kafka judges the settings first
+		if bad := change(asked, nil); bad != nil {
+			err = bad
+		} else if _, bad := settings.Apply(new(controller.TopicConfig), nil, asked); bad != nil {
+			err = bad
+		}
+	}
 	if err = cmp.Or(c.mayAdminister(repeated), err); err != nil {
 		return err
 	}

@@ -53,6 +53,9 @@ func (c *call) fetch(req *kmsg.FetchRequest, resp *kmsg.FetchResponse) {
 		headers += 8 + len(t.Topic) + 64*len(outs)
 		for j, q := range t.Partitions {
 			p, err := c.partition(t.Topic, q.Partition)
+			if err == nil && p.Reader.Config().Poll != nil { // or an offset that the writer has just reached is out of range
+				p.Reader.Config().Poll()
+			}
 			f.sources = append(f.sources, source{q, p, err, &outs[j]})
 			wanted = min(wanted+min(max(int(q.PartitionMaxBytes), 0), f.maxBytes), f.maxBytes)
 		}

@@ -1,6 +1,7 @@
 package apis
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -10,12 +11,16 @@ import (
 
 	"github.com/partlog/partlog/internal/cluster/engine"
 	"github.com/partlog/partlog/internal/cluster/txn"
+	"github.com/partlog/partlog/internal/cluster/txnstate"
 	"github.com/partlog/partlog/kafkaserver/internal/settings"
 	"github.com/partlog/partlog/record"
 )
 
-// firstWithZstd is the version of Produce from which Kafka takes zstd.
-const firstWithZstd = 7
+// The versions of Produce from which clients know of zstd, and of TRANSACTION_ABORTABLE.
+const (
+	firstWithZstd      = 7
+	firstWithAbortable = 11
+)
 
 // A started batch is written, and not yet awaited.
 type started struct {
@@ -54,6 +59,12 @@ func (c *call) produce(req *kmsg.ProduceRequest, resp *kmsg.ProduceResponse) {
 	for _, s := range running {
 		at, err := s.Await(c.ctx)
 		s.out.BaseOffset, s.out.ErrorCode, s.out.ErrorMessage = at.Offset, writeCode(err), message(err)
+		if errors.Is(err, txnstate.ErrInvalidState) && req.Version >= firstWithAbortable {
+			s.out.ErrorCode = kerr.TransactionAbortable.Code
+		}
+		if err != nil {
+			c.exchange.Request = nil // a hung disk call may still read the batch, so its buffer is not used again
+		}
 		if l, _ := currentLeader(s.partition); err == nil && l.Replica != nil {
 			s.out.LogStartOffset = l.First
 		}

@@ -120,10 +120,11 @@ func (b *Broker) layout(q kmsg.CreateTopicsRequestTopic) (cfg controller.TopicCo
 		}
 		assigned[a.Partition] = true
 	}
-	switch brokers := b.engine.Registry.View().Brokers; {
-	case q.ReplicationFactor == 0 || q.ReplicationFactor < -1 || int(q.ReplicationFactor) > brokers:
+	badCount := q.NumPartitions == 0 || q.NumPartitions < -1 || q.NumPartitions > registry.MaxPartitions
+	switch brokers := b.engine.Registry.View().Brokers; { // in Kafka's order
+	case q.ReplicationFactor == 0 || q.ReplicationFactor < -1 || int(q.ReplicationFactor) > brokers && !badCount:
 		return cfg, fmt.Errorf("%w: it must be -1, or from 1 to the number of brokers, %d", kerr.InvalidReplicationFactor, brokers)
-	case q.NumPartitions == 0 || q.NumPartitions < -1 || q.NumPartitions > registry.MaxPartitions:
+	case badCount:
 		return cfg, fmt.Errorf("%w: it must be -1, or from 1 to %d", kerr.InvalidPartitions, registry.MaxPartitions)
 	}
 	return controller.TopicConfig{Partitions: max(int(q.NumPartitions), len(assigned)), Replicas: max(int(q.ReplicationFactor), 0)}, nil

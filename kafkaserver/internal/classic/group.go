@@ -123,7 +123,7 @@ func (g *Group) Bytes() int {
 
 // Describe shows the protocol, metadata and assignments only of a stable group, as Kafka does.
 func (g *Group) Describe() Description {
-	d := Description{State: g.state, ProtocolType: g.protocolType, Members: g.roster()}
+	d := Description{State: g.state, ProtocolType: g.protocolType, Members: g.Roster()}
 	if g.state == Stable {
 		d.Protocol = g.protocol
 		return d
@@ -134,7 +134,8 @@ func (g *Group) Describe() Description {
 	return d
 }
 
-func (g *Group) roster() []Member {
+// Roster has each member's metadata for the protocol that was last chosen, also during a rebalance.
+func (g *Group) Roster() []Member {
 	all := make([]Member, len(g.members))
 	for i, m := range g.members {
 		chosen, _ := m.protocol(g.protocol)

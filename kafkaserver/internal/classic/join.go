@@ -127,7 +127,7 @@ func (g *Group) replace(now time.Time, t Ticket, m *member, r *JoinRequest) {
 func (g *Group) joined(t Ticket, m *member) Reply {
 	reply := Reply{Ticket: t, ProtocolType: g.protocolType, Protocol: g.protocol, Generation: g.generation, MemberID: m.MemberID, Leader: g.leader.MemberID}
 	if m == g.leader {
-		reply.Members = g.roster()
+		reply.Members = g.Roster()
 	}
 	return reply
 }

@@ -39,9 +39,9 @@ func (c *Coordinator) Uncommit(ctx context.Context, name string, choose func(sub
 			return w, kerr.NonEmptyGroup
 		}
 		topics, unknown := map[string]bool{}, false
-		for _, m := range d.Members {
+		for _, m := range g.Roster() {
 			var metadata kmsg.ConsumerMemberMetadata
-			unknown = metadata.ReadFrom(m.Metadata) != nil || unknown // as during a rebalance
+			unknown = metadata.ReadFrom(m.Metadata) != nil || unknown // as before the first generation
 			for _, topic := range metadata.Topics {
 				topics[topic] = true
 			}
