@@ -91,9 +91,9 @@ func TestRealForwardLosesNothingWhenEitherSideIsKilled(t *testing.T) {
 	})
 	poll(t, "a consumer is at work", func(context.Context) bool { return newest.Load() > 0 })
 	j = busy()
-	b.stop(os.Kill)
+	b.Stop(os.Kill)
 	written += len(produce(t, local, topic, numbered(written, written+1000)...))
-	b.start(t)
+	require.NoError(t, b.Start())
 	j.awaitForwarded(local.Cluster)
 	j.stop()
 	poll(t, "a consumer has ridden it out too", func(context.Context) bool { return newest.Load() == int64(written) })
@@ -107,4 +107,4 @@ func TestRealForwardLosesNothingWhenEitherSideIsKilled(t *testing.T) {
 	}
 }
 
-func BenchmarkRealForward(b *testing.B) { benchmarkForward(b, []string{realKafka(b).address}) }
+func BenchmarkRealForward(b *testing.B) { benchmarkForward(b, []string{realKafka(b).Address}) }

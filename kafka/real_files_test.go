@@ -133,15 +133,15 @@ func TestRealBrokerServesAnExport(t *testing.T) {
 	embedded{local.Cluster, t}.deleteBefore("plain", 13)
 	embedded{local.Cluster, t}.deleteBefore("emptied", 600)
 
-	b.stop(syscall.SIGTERM)
+	b.Stop(syscall.SIGTERM)
 	for name := range topics {
 		dir := t.TempDir()
 		require.NoError(t, Export(t.Context(), ensure(t, local.Cluster, name, partlog.TopicConfig{}), dir))
-		said, err := adopt(t, dir, b.logDir())
+		said, err := adopt(t, dir, b.LogDir)
 		require.NoError(t, err, said)
 		require.Empty(t, said)
 	}
-	b.start(t)
+	require.NoError(t, b.Start())
 
 	for name, cfg := range topics {
 		k.awaitServed(name, cfg.Partitions)
@@ -168,7 +168,7 @@ func TestRealBrokerServesAnExport(t *testing.T) {
 		for _, r := range part {
 			fmt.Fprintf(&lines, "CreateTime:%d\tOffset:%d\t%s\n", r.Time.UnixMilli(), r.Offset, r.Key)
 		}
-		out, _ := runJava(t, "org.apache.kafka.tools.consumer.ConsoleConsumer", "--bootstrap-server", b.address,
+		out, _ := runJava(t, "org.apache.kafka.tools.consumer.ConsoleConsumer", "--bootstrap-server", b.Address,
 			"--topic", "plain", "--group", "console", "--from-beginning", "--max-messages", fmt.Sprint(len(part)),
 			"--formatter-property", "print.timestamp=true", "--formatter-property", "print.offset=true",
 			"--formatter-property", "print.key=true", "--formatter-property", "print.value=false")
@@ -239,19 +239,19 @@ func TestRealFoldersImportAsAReadCommittedConsumerSeesThem(t *testing.T) {
 	}
 	require.Len(t, want[open], 201)
 	require.Len(t, want[trimmed], 6)
-	b.stop(syscall.SIGTERM)
+	b.Stop(syscall.SIGTERM)
 
-	before, local := tree(t, b.logDir()), partlogtest.New(t, partlog.Options{}).Cluster
+	before, local := tree(t, b.LogDir), partlogtest.New(t, partlog.Options{}).Cluster
 	seen := map[partlog.Codec]bool{}
 	for _, topic := range topics {
-		require.NoError(t, Import(t.Context(), local, topic, glob(t, b.logDir(), topic+"-*")...))
+		require.NoError(t, Import(t.Context(), local, topic, glob(t, b.LogDir, topic+"-*")...))
 		require.NotEmpty(t, want[topic])
 		require.Equal(t, want[topic], stored(t, local, topic), topic)
-		seen[batchesIn(t, filepath.Join(b.logDir(), topic+"-0"))[0].Codec()] = true
+		seen[batchesIn(t, filepath.Join(b.LogDir, topic+"-0"))[0].Codec()] = true
 	}
 	require.Len(t, seen, len(codecs))
 	for p, limit := range limits {
 		require.Equal(t, limit, bounds(t, local, p.Topic, p.Partition), p)
 	}
-	require.Equal(t, before, tree(t, b.logDir()))
+	require.Equal(t, before, tree(t, b.LogDir))
 }

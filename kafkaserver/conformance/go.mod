@@ -1,0 +1,19 @@
+module github.com/partlog/partlog/kafkaserver/conformance
+
+go 1.26.0
+
+require (
+	github.com/partlog/partlog v0.0.0
+	github.com/segmentio/kafka-go v0.4.51
+	github.com/stretchr/testify v1.12.1
+	github.com/twmb/franz-go v1.22.4
+	github.com/twmb/franz-go/pkg/kmsg v1.15.2
+)
+
+require (
+	github.com/klauspost/compress v1.20.5 // indirect
+	github.com/pierrec/lz4/v4 v4.1.34 // indirect
+	go.yaml.in/yaml/v3 v3.0.5 // indirect
+)
+
+replace github.com/partlog/partlog => ../..
