@@ -120,5 +120,5 @@ func workloads(steadyBytes int64, scale float64) []workload {
 		{"W4sk", "W4s with 128k large values", millionsASecond, 1024, unsynced, scanning(128_000).prepareCold, scanners,
 			[]target{{1.2, cachedPebble.name}}},
 		{"W8k", "W8 with large values", thousandsASecond, 1024, replicated, acked, with(raw, jetStream), beatAll},
-	}, keyWorkloads()...)
+	}, append(keyWorkloads(), listenerWorkloads(2_000_000)...)...)
 }
