@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"github.com/partlog/partlog/internal/storage/logdir"
@@ -49,7 +48,7 @@ func (l *Log) syncOnTime() {
 	l.turns.take()
 	l.writer.timer = nil
 	l.turns.pass()
-	if neverBegan(l.Sync()) { // any other failure stops the log, which is how its users hear of it
+	if logdir.NeverBegan(l.Sync()) { // any other failure stops the log, which is how its users hear of it
 		_ = l.inTurn(func() error {
 			l.stopTimer()
 			l.writer.timer = time.AfterFunc(descriptorRetry, l.syncOnTime)
@@ -87,7 +86,7 @@ func (l *Log) syncAndUnlock(s *segment.Segment) error {
 	if err := l.checkRunning(); err != nil {
 		return err
 	}
-	if err := s.Sync(); neverBegan(err) {
+	if err := s.Sync(); logdir.NeverBegan(err) {
 		return err
 	} else if err != nil {
 		return l.stop(err)
@@ -143,7 +142,7 @@ var errStateUntouched = errors.New("the state file could not be opened")
 func (l *Log) storeState(s logdir.State) error {
 	w := &l.writer
 	for slot := range 2 {
-		if err := w.stateFile.Write(&s); neverBegan(err) && slot == 0 {
+		if err := w.stateFile.Write(&s); logdir.NeverBegan(err) && slot == 0 {
 			return fmt.Errorf("%w: %w", errStateUntouched, err)
 		} else if err != nil {
 			// A file that failed its sync when it was put aside refuses every write. Only Sync tells that from bad luck.
@@ -208,17 +207,12 @@ func (l *Log) allowGaps() error {
 	return l.updateState(func(s *logdir.State) { s.Gaps = true })
 }
 
-// neverBegan reports whether a disk call failed for want of a descriptor, and so changed nothing.
-func neverBegan(err error) bool {
-	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
-}
-
 func (l *Log) syncDir() error {
 	if l.writer.dirSynced {
 		return nil
 	}
 	err := l.fs.SyncDir(l.dir)
-	if err != nil && !neverBegan(err) {
+	if err != nil && !logdir.NeverBegan(err) {
 		return l.stop(err)
 	}
 	l.writer.dirSynced = err == nil

@@ -149,7 +149,7 @@ func (l *Log) write(batches []byte, firstAppend, lastAppend int64) (gone bool, e
 	}
 	tail, err := w.active.Append(batches, firstAppend, lastAppend, reserveTo)
 	if err != nil {
-		if !neverBegan(err) {
+		if !logdir.NeverBegan(err) {
 			if failed := l.rollBack(); failed != nil {
 				return false, errors.Join(err, failed)
 			}
@@ -186,7 +186,7 @@ func (l *Log) rollBack() error {
 	}
 	l.writer.state.Rewrites++
 	err := l.syncActive()
-	if neverBegan(err) {
+	if logdir.NeverBegan(err) {
 		return l.stop(err)
 	}
 	return err

@@ -167,6 +167,36 @@ func TestRepairLeavesEveryPartitionOfALiveCopyWritable(t *testing.T) {
 	}
 }
 
+func TestRepairOfALiveCopyWithJournalsNamesEachPartitionThatLostRecords(t *testing.T) {
+	for seed := range uint64(20) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			withJournals(t, partlog.Options{Brokers: 1 + 2*int(seed%2)}, 3, func(t *testing.T, r *journaledRounds) {
+				dice, copied, before := rand.New(rand.NewPCG(seed, 0)), vfs.NewMem(), r.written
+				copyLive(t, r.Disk, copied, clustertest.MemDir, dice, func() {
+					if dice.IntN(3) == 0 {
+						r.write()
+					}
+				})
+				c := clustertest.OpenOn(t, copied, partlog.Options{})
+				lost, err := c.Repair(within(t, 30*time.Second))
+				require.NoError(t, err)
+				topic := clustertest.Must(c.Topic("t"))
+				values := clustertest.ValuesOf(t, topic)
+				require.Subset(t, values, clustertest.Numbered(0, before))
+				for n := range r.partitions {
+					p := clustertest.PartitionOf(t, topic, n)
+					for offset := range clustertest.Put(t, p, "more")[0].Offset {
+						named := slices.ContainsFunc(lost, func(g partlog.Gap) bool { return g.Partition == n && g.From <= offset && offset < g.To })
+						require.NotEqual(t, named, slices.Contains(values, fmt.Sprint(int(offset)*r.partitions+n)), "%d at %d; lost %v", n, offset, lost)
+					}
+				}
+				time.Sleep(time.Minute)
+				require.Empty(t, clustertest.DamageIn(t, c))
+			})
+		})
+	}
+}
+
 // A parrot keeps the first reply with batches, and once armed gives it in place of the next such reply.
 type parrot struct {
 	kept  atomic.Pointer[replica.FetchReply]

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/partlog/partlog/internal/storage/logdir"
 	"github.com/partlog/partlog/internal/storage/sidefile"
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
@@ -186,6 +187,7 @@ func (j *Journal) inBackground(members []*Member, call func(Log) error, done fun
 	was := j.phase
 	go func() {
 		var calls errgroup.Group
+		var noDescriptor bool
 		calls.SetLimit(syncWorkers)
 		for _, m := range members {
 			calls.Go(func() error {
@@ -199,6 +201,7 @@ func (j *Journal) inBackground(members []*Member, call func(Log) error, done fun
 				if err == nil {
 					done(m)
 				}
+				noDescriptor = noDescriptor || logdir.NeverBegan(err)
 				return err
 			})
 		}
@@ -207,6 +210,13 @@ func (j *Journal) inBackground(members []*Member, call func(Log) error, done fun
 		defer j.mu.Unlock()
 		if j.syncing = false; err != nil && j.phase == was && len(j.members) > 0 {
 			j.resyncAt = time.Now().Add(resyncAfter)
+		}
+		if noDescriptor && j.phase == retiring { // the log runs on, and its appends may be waiting for this sync
+			time.AfterFunc(resyncAfter, func() {
+				j.mu.Lock()
+				defer j.mu.Unlock()
+				j.startWork()
+			})
 		}
 		j.startWork()
 		j.changed.Broadcast()

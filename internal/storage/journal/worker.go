@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/partlog/partlog/internal/storage/logdir"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/vfs"
 )
@@ -116,7 +117,8 @@ func (j *Journal) writeBlock(data []byte) (written bool, err error) {
 }
 
 // fail ends the journal, since no block may follow one that may be torn. The logs with entries in p or in the open
-// block stop, as after a failed sync of their own. Only a write that found no room leaves them to sync their segments.
+// block stop, as after a failed sync of their own. Only a write that found no room, or no descriptor, leaves them to
+// sync their segments.
 func (j *Journal) fail(p pending, written bool, cause error) {
 	acks := slices.Concat(p.acks, j.open.acks)
 	j.open, j.flushing = pending{}, false
@@ -124,7 +126,7 @@ func (j *Journal) fail(p pending, written bool, cause error) {
 	j.retryAt = time.Now().Add(retryAfter)
 	j.retireLocked()
 	j.mu.Unlock()
-	if written || !errors.Is(cause, vfs.ErrDiskFull) {
+	if written || !errors.Is(cause, vfs.ErrDiskFull) && !logdir.NeverBegan(cause) {
 		j.cfg.Logger.Error("the journal has failed", "dir", j.cfg.Dir, "cause", cause)
 		for _, a := range acks {
 			a.log.Fail(fmt.Errorf("the journal: %w", cause))
