@@ -111,3 +111,14 @@ func TestOtherSettingsAreLeftOrOnlyStored(t *testing.T) {
 		require.Contains(t, *shown[0].Documentation, "does nothing")
 	})
 }
+
+func TestABackupKeepsTheSettingsThatClientsGave(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, dir := newRig(t, 1, partlog.TopicConfig{}), t.TempDir()
+		r.ok(wire.Alter("t", "segment.ms=5", "message.timestamp.after.max.ms=1000"))
+		require.NoError(t, r.cluster.Backup(t.Context(), dir))
+		pipes, _ := serve(t, clustertest.OpenDir(t, dir, partlog.Options{}), kafkaserver.Config{})
+		restored := &rig{Client: pipes.Dial(t)}
+		require.Equal(t, map[string]string{"segment.ms": "5", "message.timestamp.after.max.ms": "1000"}, restored.set("t"))
+	})
+}

@@ -132,7 +132,7 @@ func (b *backup) writeMetadata(ctx context.Context) error {
 	view.Topics, view.NextID = map[string]*registry.Topic{}, view.NextID+lead
 	for name, t := range b.topics {
 		meta := &registry.Topic{Name: t.Name, ID: t.ID, Settings: t.Settings, GrownFrom: t.GrownFrom}
-		meta.EverLazy, meta.WasCompacted = t.EverLazy, t.WasCompacted
+		meta.EverLazy, meta.WasCompacted, meta.Kafka = t.EverLazy, t.WasCompacted, t.Kafka
 		for n, p := range t.Partitions {
 			c := b.copies[p.Key]
 			if err := c.claimFolder(); err != nil {
