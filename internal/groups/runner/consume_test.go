@@ -217,6 +217,21 @@ func TestWorkersOverlapOnOnePartition(t *testing.T) {
 	})
 }
 
+func TestARecordThatFailsAgainHasOneSetOfHeaders(t *testing.T) {
+	clustertest.WithGroupRig(t, partlog.Options{}, partlog.TopicConfig{}, func(t *testing.T, r *clustertest.GroupRig) {
+		stop := r.StartConsume(partlog.GroupConfig{DeadLetter: "dead", MaxAttempts: 1}, func(context.Context, partlog.Record) error { return clustertest.ErrPoison })
+		failed := partlog.Record{Headers: []partlog.Header{{Key: "trace", Value: []byte("7")}}}
+		for offset := range int64(2) {
+			clustertest.Must(r.Produce(t.Context(), "jobs", partlog.Record{Headers: failed.Headers}))
+			require.Equal(t, []int{int(offset) + 1}, r.Commits())
+			failed = clustertest.Must(clustertest.PartitionOf(t, clustertest.Must(r.Cluster.Topic("dead")), 0).Get(t.Context(), offset))
+		}
+		require.Len(t, failed.Headers, 6)
+		require.Subset(t, failed.Headers, []partlog.Header{{Key: "trace", Value: []byte("7")}, {Key: "partlog-offset", Value: []byte("1")}})
+		require.NoError(t, stop())
+	})
+}
+
 func TestDeadLetterTopicTakesAnyRecordAndIsMadeAgain(t *testing.T) {
 	clustertest.WithGroupRig(t, partlog.Options{}, partlog.TopicConfig{}, func(t *testing.T, r *clustertest.GroupRig) {
 		stop := r.StartConsume(partlog.GroupConfig{DeadLetter: "dead", MaxAttempts: 1}, func(context.Context, partlog.Record) error { return clustertest.ErrPoison })
