@@ -23,5 +23,5 @@
 //	go test ./internal/sim -run Simulation -v -sim.seeds 2000
 //	go test ./internal/sim -run Simulation -v -sim.first 0 -sim.for 8h -timeout 0
 //	go test ./internal/sim -run Simulation -sim.first 1234 -sim.seeds 1 -count 100
-//	go test ./internal/sim -run PowerCut -v -sim.cuts 2000
+//	go test ./internal/sim -run PowerCut -v -sim.cuts 2000 -sim.stride 1
 package sim

@@ -30,6 +30,8 @@ type world struct {
 	disk       *disk
 	goroutines int // before the cluster was opened
 
+	generations []int64 // of each broker's journal, when last looked at
+
 	topics  []*topic // the model's lock guards this
 	life    *life
 	closing atomic.Bool  // from Close until the next Open
@@ -53,7 +55,7 @@ type life struct {
 func newWorld(t *testing.T, p plan, h *history) *world {
 	w := &world{model: &model{history: h, cuts: make([]tick, p.brokers)}, plan: p, t: t, dice: newDice(p.seed, 1)}
 	w.disk, w.goroutines = newDisk(w.model, w.dice.fork(), p.slowCalls), runtime.NumGoroutine()
-	w.down = make([]bool, p.brokers)
+	w.down, w.generations = make([]bool, p.brokers), make([]int64, p.brokers)
 	h.notef("%d brokers, %d clients, MaxOpenFiles %d, MaxDiskBytes %d, unreliable wire %t",
 		p.brokers, p.clients, p.maxOpenFiles, p.maxDiskBytes, p.unreliableWire)
 	for i, c := range p.topics {
@@ -85,6 +87,7 @@ func (w *world) step() {
 	w.dispatch(d, w.burst)
 	w.inspect(d, 10*time.Millisecond)
 	time.Sleep(d.between(10*time.Microsecond, 10*time.Millisecond))
+	w.countWraps()
 	pick(d, w.faultMix...).make(w, d)
 	if w.failed() {
 		return
@@ -152,7 +155,7 @@ func (w *world) open() error {
 	l.over, l.end = context.WithCancel(context.Background())
 	o := partlog.Options{
 		Brokers: w.brokers, MaxOpenFiles: w.maxOpenFiles, MaxDiskBytes: w.maxDiskBytes,
-		FS: w.disk.Mem, Logger: slog.New(slog.NewTextHandler(w.history, &terse)),
+		FS: w.disk.Mem, Logger: slog.New(slog.NewTextHandler(replayCounter{w.history}, &terse)),
 	}
 	if w.unreliableWire {
 		l.wire = &wire{history: w.history, life: l.over, dice: w.dice.fork(), replies: map[route]replica.FetchReply{}}
@@ -166,6 +169,7 @@ func (w *world) open() error {
 		return err
 	}
 	w.life = l
+	limitJournals(l.Cluster.Cluster, w.journalBytes())
 	for b := range w.brokers {
 		w.down[b] = false
 	}
