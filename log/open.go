@@ -97,6 +97,12 @@ func (l *Log) openToWrite(skipLock bool) (err error) {
 	}
 	w := &l.writer
 	w.stateFile, w.hasState = logdir.NewStateFile(l.fs, l.dir, stored), stored.Fault == nil
+	if m := l.options.Journal.Member; stored.Clean && m != nil && m.Kept() {
+		// The clean mark may so far be only in the cache, and the state before it needs the journal.
+		if err := l.storeState(stored.State); err != nil {
+			return err
+		}
+	}
 	if stored.Pending != logdir.Nothing {
 		// The decision may so far be only in the cache.
 		if err := l.storeState(stored.State); err != nil {

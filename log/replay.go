@@ -32,6 +32,11 @@ func (l *Log) findTail(f *folder) (err error) {
 	if t == nil || len(bases) == 0 || t.Segment < max(bases[len(bases)-1], f.state.Active) || t.Segment == f.state.Active && t.End.Bytes <= f.state.Bytes {
 		return nil
 	}
+	if f.query.Owner != 0 && t.Segment == bases[len(bases)-1] { // without the tag, the tail may be one that was truncated
+		if stale, err := t.Contradicts(l.fs, l.segmentPath(t.Segment)); stale || err != nil {
+			return err
+		}
+	}
 	f.tail = t
 	if !l.readOnly && t.Segment == bases[len(bases)-1] {
 		var synced int64
@@ -39,6 +44,7 @@ func (l *Log) findTail(f *folder) (err error) {
 			synced = f.state.Bytes
 		}
 		err = t.Replay(l.fs, l.segmentPath(t.Segment), synced)
+		l.logger.Info("replayed the journal", "dir", l.dir, "next", t.End.Next)
 	}
 	// The journal vouches for the segment as a recovery point would: bad bytes below it are damage.
 	setRecoveryPoint(&f.state, t.Segment, t.End)

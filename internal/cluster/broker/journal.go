@@ -2,8 +2,11 @@ package broker
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -39,11 +42,13 @@ func (b *Broker) openJournal(folders []string) (err error) {
 
 // releaseJournal lets go of a folder that has no open log, if that no longer needs its entries or is gone.
 func (b *Broker) releaseJournal(name string) {
-	if !b.journal.Keeps(name) {
+	member, dir := b.journal.Member(name), filepath.Join(b.dir, name)
+	if !member.Kept() {
 		return
 	}
-	if stored, err := logdir.ReadState(b.set.FS, filepath.Join(b.dir, name)); err == nil && !stored.Journaled {
-		b.journal.Member(name).Release()
+	stored, err := logdir.ReadState(b.set.FS, dir)
+	if err == nil && !stored.Journaled && (!stored.Found || logdir.SyncState(b.set.FS, dir) == nil) {
+		member.Release()
 	}
 }
 
@@ -89,15 +94,27 @@ func (s *Set) AwaitJournals(ctx context.Context) (freed bool) {
 
 // restoreFormat comes last in Close. It lets the release of format 1 open a folder that has nothing new left in it.
 func (s *Set) restoreFormat() {
-	if s.Registry.ReadOnly() || s.Registry.View().Format2 {
+	if s.Registry.ReadOnly() || s.Registry.View().Format2 || s.Format.Is(1) {
 		return
 	}
 	for id := range s.running {
-		if found, err := journal.Exists(s.FS, datadir.Broker(s.Dir, id)); found || err != nil {
+		if s.showsJournal(datadir.Broker(s.Dir, id)) {
 			return
 		}
 	}
 	if err := s.Format.Set(1); err != nil {
 		s.Logger.Warn("the folder stays in format 2", "error", err)
 	}
+}
+
+// showsJournal reports whether a broker's folder may have a journal, or a log that has lost records with one.
+func (s *Set) showsJournal(dir string) bool {
+	if found, err := journal.Exists(s.FS, dir); found || err != nil {
+		return true
+	}
+	names, err := datadir.ListReplicas(s.FS, dir)
+	return err != nil && !errors.Is(err, fs.ErrNotExist) || slices.ContainsFunc(names, func(name string) bool {
+		stored, err := logdir.ReadState(s.FS, filepath.Join(dir, name))
+		return err != nil || stored.Journaled || stored.JournalLost
+	})
 }

@@ -23,6 +23,13 @@ type Format struct {
 	version int // 0: either may be on the disk
 }
 
+// Is reports whether the folder is known to be in that format.
+func (f *Format) Is(version int) bool {
+	f.lock.Lock()
+	defer f.lock.Unlock()
+	return f.version == version
+}
+
 // Set makes version the folder's format. The file's replacement is the one commit point of an upgrade.
 func (f *Format) Set(version int) error {
 	f.lock.Lock()

@@ -140,11 +140,12 @@ func (j *Journal) Member(name string) *Member {
 	return cmp.Or(j.members[name], &Member{journal: j, name: name})
 }
 
-// Keeps reports whether the journal is kept for a folder whose log is not open.
-func (j *Journal) Keeps(name string) bool {
+// Kept reports whether the journal is kept for the folder while its log is not open.
+func (m *Member) Kept() bool {
+	j := m.journal
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return j.members[name] != nil && j.members[name].log == nil
+	return j.members[m.name] == m && m.log == nil
 }
 
 // Shares reports whether an append of that size is likely to share a sync, and so would not wait for one of its own.
@@ -234,7 +235,7 @@ func (m *Member) Wait() {
 	}
 }
 
-// Release says that the folder needs none of its entries any more, and that its state file says so too.
+// Release says that the folder needs none of its entries any more, and that its state file durably says so.
 func (m *Member) Release() {
 	j := m.journal
 	j.mu.Lock()

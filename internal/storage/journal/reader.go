@@ -46,7 +46,7 @@ func (r *Reader) Find(q Query) (found Found, err error) {
 	defer r.lock.Unlock()
 	if c := r.contents; c != nil && (c.withRuns || !q.Runs) {
 		// The log may have joined a journal that was made after the last read.
-		if found.Tail, found.Damage = c.find(q); found.Damage == nil || r.asked[q.Tag] || c.withRuns {
+		if found.Tail, found.Damage = c.find(q); found.Damage == nil || r.asked[q.Tag] || c.withRuns && q.Runs {
 			return found, nil
 		}
 	}

@@ -24,6 +24,29 @@ func (t *Tail) Replay(disk vfs.FS, path string, from int64) (err error) {
 	return nil
 }
 
+// Contradicts reports whether the file has other bytes than the tail's. A power cut leaves only zeros in their place,
+// so those were written after the tail was taken back.
+func (t *Tail) Contradicts(disk vfs.FS, path string) (differs bool, err error) {
+	file, err := disk.Open(path, vfs.ReadOnly)
+	if err != nil {
+		return false, err
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
+	for _, r := range t.Runs {
+		stored := make([]byte, len(r.Data))
+		n, err := file.ReadAt(stored, r.Position)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return false, err
+		}
+		for i, b := range stored[:n] {
+			if b != 0 && b != r.Data[i] {
+				return true, nil
+			}
+		}
+	}
+	return false, nil
+}
+
 // Overlay returns a disk on which the file at path reads as it would after Replay. It changes nothing.
 func (t *Tail) Overlay(disk vfs.FS, path string) vfs.FS { return overlay{disk, path, t} }
 

@@ -159,6 +159,15 @@ func decodeState(path string, file []byte) (Stored, error) {
 	return found, nil
 }
 
+// SyncState makes the state file durable as it reads now.
+func SyncState(fsys vfs.FS, dir string) error {
+	f, err := fsys.Open(filepath.Join(dir, StateName), vfs.ReadWrite)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
 // StateFile writes the state, to each slot in turn. It is for one goroutine at a time.
 type StateFile struct {
 	fs     vfs.FS
