@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/partlog/partlog/internal/clustertest"
 	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/storage/journal"
 	"github.com/partlog/partlog/internal/storage/logdir"
@@ -42,30 +43,44 @@ func TestALogWithoutItsStateTakesFromTheJournalOnlyWhatItsSegmentAgreesWith(t *t
 		synctest.Test(t, func(t *testing.T) {
 			disk := vfs.NewMem()
 			logs := openJournaled(t, disk)
-			put := func(l *log.Log, value string) {
-				_, err := l.Append(t.Context(), record.Record{Value: []byte(value)})
-				require.NoError(t, err)
-				hidden.Of(l).AwaitWrites()
-				synctest.Wait()
-			}
-			put(logs[0], "first")
-			put(logs[1], "first")
-			put(logs[0], "second")
+			put(t, logs[0], "first")
+			put(t, logs[1], "first")
+			put(t, logs[0], "second")
 			if want[1] == large {
 				require.NoError(t, logs[0].Truncate(1))
-				put(logs[0], large)
+				put(t, logs[0], large)
 			}
-			disk = disk.Clone()
-			disk.PowerCut("/", nil)
-			disk.Revive("/")
+			disk = afterPowerCut(disk)
 			require.NoError(t, disk.Remove(filepath.Join("/broker/a", logdir.StateName)))
-			var got []string
-			for r, err := range openJournaled(t, disk)[0].Read(t.Context(), 0) {
-				require.NoError(t, err)
-				got = append(got, string(r.Value))
-			}
+			got := valuesIn(t, openJournaled(t, disk)[0])
 			require.Len(t, got, 2)
 			require.True(t, got[1] == want[1], "the second record has %d bytes, not %d", len(got[1]), len(want[1]))
 		})
 	}
+}
+
+func TestAJournaledRecordOutlastsARewriteOfOlderSegments(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := vfs.NewMem()
+		logs := openJournaled(t, disk)
+		put(t, logs[0], "first")
+		put(t, logs[1], "first")
+		require.NoError(t, logs[0].Roll())
+		put(t, logs[0], "second")
+		require.NoError(t, logs[0].Rewrite(t.Context(), 0, 1, func(func(record.Batch) error) error { return nil }))
+		require.Equal(t, []string{"second"}, valuesIn(t, openJournaled(t, afterPowerCut(disk))[0]))
+	})
+}
+
+func put(t *testing.T, l *log.Log, value string) {
+	_, err := l.Append(t.Context(), record.Record{Value: []byte(value)})
+	require.NoError(t, err)
+	hidden.Of(l).AwaitWrites()
+	synctest.Wait()
+}
+
+func valuesIn(t *testing.T, l *log.Log) []string {
+	values, err := clustertest.Collect(l.Read(t.Context(), 0))
+	require.NoError(t, err)
+	return values
 }
