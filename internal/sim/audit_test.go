@@ -18,7 +18,7 @@ import (
 	"github.com/partlog/partlog/vfs"
 )
 
-// statuses has every partition by its folder's name. The groups' own topic is hidden from the public API.
+// statuses has every partition by its folder's name. The internal topics are hidden from the public API.
 func (w *world) statuses() map[string]partlog.PartitionStatus {
 	all := map[string]partlog.PartitionStatus{}
 	note := func(folder string, s partlog.PartitionStatus, err error) {
@@ -30,9 +30,13 @@ func (w *world) statuses() map[string]partlog.PartitionStatus {
 		s, err := to.partition.Status()
 		note(to.String(), s, err)
 	}
-	if t := (*hidden.Of(w.life.Cluster)).Topics()[registry.OffsetsTopic]; t != nil {
-		s, err := t.State().Partitions[0].Status()
-		note(registry.OffsetsTopic+"-0", partlog.PartitionStatus(s), err)
+	for name, t := range (*hidden.Of(w.life.Cluster)).Topics() {
+		for _, p := range t.State().Partitions {
+			if registry.IsInternal(name) || isBanks(name) {
+				s, err := p.Status()
+				note(p.String(), partlog.PartitionStatus(s), err)
+			}
+		}
 	}
 	return all
 }
@@ -155,6 +159,7 @@ func (w *world) finish() {
 		return
 	}
 	present := w.audit()
+	w.closeBooks()
 	if !w.eventually(func() string { return w.unread(present) }) || !w.calm() || !w.eventually(w.lagging) {
 		return
 	}

@@ -26,6 +26,7 @@ type plan struct {
 	operationMix       []operation
 	inspections        []operation // of which one starts around each fault
 	faultMix           []fault
+	bank               *bank // nil: none
 }
 
 type dice struct{ *rand.Rand }
@@ -80,6 +81,7 @@ func randomPlan(seed uint64) plan {
 	if d.oneIn(3) {
 		p.inspections = []operation{verify, verify, verify, verify, repair, repair, backup, readOnlyBackup}
 	}
+	p.addBank()
 	return p
 }
 
