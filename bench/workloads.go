@@ -112,6 +112,7 @@ func workloads(steadyBytes int64, scale float64) []workload {
 			retrying(1_000_000).prepare, with(noneWaiting), []target{{0.7, noneWaiting.name}}},
 		{"R2", "from Open until a group with 1M records waiting for Later runs again", milliseconds, 1024, config{sync: true},
 			postponing(1_000_000).prepare, with(twoSeconds), []target{{1, twoSeconds.name}}},
+		transferWorkload(),
 
 		{"W2k", "W2 with large values", thousandsASecond, 1024, unsynced, batched, all, beatAll},
 		{"W3xk", "W3x with large values", thousandsASecond, 1024, synced, shared, concurrent, beatAll},
