@@ -3,9 +3,11 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/partlog/partlog/internal/cluster/leader"
 	"github.com/partlog/partlog/log"
+	"github.com/partlog/partlog/record"
 )
 
 // Sync returns once the committed offsets below next are durable on every in-sync replica, whatever the topic's
@@ -15,12 +17,12 @@ func (p *Partition) Sync(ctx context.Context, next int64) error {
 		return nil
 	}
 	return p.leaders.Do(ctx, func(leader.Leader) error {
-		for {
+		for asked := map[*log.Log]bool{}; ; {
 			var behind []*log.Log
 			for _, id := range p.Replicas.State().ISR {
-				if r := p.Replicas.Replica(id); r != nil {
+				if r := p.Replicas.Replica(id); r != nil && !asked[r.Log()] {
 					if _, end := r.Log().Offsets(); r.Log().Synced() < min(next, end) {
-						behind = append(behind, r.Log())
+						behind, asked[r.Log()] = append(behind, r.Log()), true
 					}
 				}
 			}
@@ -40,7 +42,9 @@ func syncAll(ctx context.Context, logs []*log.Log) (err error) {
 	for range logs {
 		select {
 		case failed := <-results:
-			err = cmp.Or(err, failed)
+			if !errors.Is(failed, record.ErrClosed) { // its broker has gone, and it is leaving the ISR
+				err = cmp.Or(err, failed)
+			}
 		case <-ctx.Done():
 			return ctx.Err()
 		}

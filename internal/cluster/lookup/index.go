@@ -125,7 +125,7 @@ func (x *Index) update(ctx context.Context) (int64, error) {
 		}
 		// What was read may lack a key that the cleaner took for the sake of a record past high. It only goes by
 		// sealed segments, so a busy partition need not be caught up with exactly.
-		behind := x.high != next && (!hasRead || x.sealedPast(x.high.Offset))
+		behind := x.high != next && (!hasRead || x.high.Offset > next.Offset || x.sealedPast(x.high.Offset))
 		switch {
 		case behind:
 			err = x.advance(ctx, next)

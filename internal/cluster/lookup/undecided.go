@@ -52,7 +52,10 @@ func (x *Index) settleOpen(ctx context.Context) error {
 		return err
 	}
 	for hash, writes := range x.open {
-		if slices.ContainsFunc(writes, func(w openWrite) bool { return w.offset < cleaned }) { // the log may have forgotten that it was aborted
+		// The log may have forgotten that it was aborted.
+		if slices.ContainsFunc(writes, func(w openWrite) bool {
+			return w.offset < cleaned && outcomes.At(w.producer, w.offset) == producers.Committed
+		}) {
 			return &partition.GapError{Err: partition.ErrDiverged}
 		}
 		x.open[hash] = slices.DeleteFunc(writes, func(w openWrite) bool {
