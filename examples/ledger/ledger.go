@@ -27,13 +27,16 @@ type entry struct {
 }
 
 type ledger struct {
-	cluster             *partlog.Cluster
-	accounts, transfers *partlog.Topic
+	cluster                      *partlog.Cluster
+	accounts, transfers, notices *partlog.Topic
 }
 
 func openLedger(ctx context.Context, c *partlog.Cluster) (l ledger, err error) {
 	l.cluster = c
 	if l.accounts, err = c.EnsureTopic(ctx, "accounts", partlog.TopicConfig{Partitions: 4, MaxAge: partlog.Forever}); err != nil {
+		return l, err
+	}
+	if l.notices, err = c.EnsureTopic(ctx, "notices", partlog.TopicConfig{}); err != nil {
 		return l, err
 	}
 	// An ID is known for as long as its record is kept.

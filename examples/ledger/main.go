@@ -1,5 +1,5 @@
 // Ledger keeps accounts with a history. A transfer changes two of them as one, and only once for its idempotency key,
-// whenever the process dies.
+// whenever the process dies. A projection writes one notice for each transfer.
 package main
 
 import (
@@ -44,8 +44,13 @@ func run(ctx context.Context, out io.Writer) error {
 		}
 	}
 	entries, err := l.history(ctx, "alice")
+	if err != nil {
+		return err
+	}
 	for _, e := range entries {
 		fmt.Fprintf(out, "alice: %s %+d leaves %d\n", e.Transfer, e.Change, e.Balance)
 	}
-	return err
+	return l.whileNotifying(ctx, func(ctx context.Context) error {
+		return l.awaitNotices(ctx, len(entries), func(r partlog.Record) { fmt.Fprintf(out, "%s\n", r.Value) })
+	})
 }

@@ -21,6 +21,8 @@ func TestATransferIsMadeOnceAndNeverOverdraws(t *testing.T) {
 	require.Equal(t, `transfer "car": not enough money
 alice: salary +100 leaves 100
 alice: rent -70 leaves 30
+alice has received 100 from mint
+bob has received 70 from alice
 `, out.String())
 }
 
@@ -90,7 +92,9 @@ func audit(t *testing.T, l ledger) map[string]int {
 func TestKillsLeaveEveryTransferWholeAndOnce(t *testing.T) {
 	if dir := os.Getenv(folderVariable); dir != "" {
 		withLedger(t, dir, func(l ledger) {
-			require.NoError(t, sendAll(t.Context(), l, func(id string) { fmt.Println(id) }))
+			require.NoError(t, l.whileNotifying(t.Context(), func(ctx context.Context) error {
+				return sendAll(ctx, l, func(id string) { fmt.Println(id) })
+			}))
 		})
 		return
 	}
@@ -118,5 +122,11 @@ func TestKillsLeaveEveryTransferWholeAndOnce(t *testing.T) {
 	withLedger(t, dir, func(l ledger) {
 		require.NoError(t, sendAll(t.Context(), l, func(string) {}))
 		require.Len(t, audit(t, l), senders*each)
+
+		noticed := map[string]bool{}
+		require.NoError(t, l.whileNotifying(t.Context(), func(ctx context.Context) error {
+			return l.awaitNotices(ctx, senders*each, func(r partlog.Record) { noticed[string(r.Key)] = true })
+		}))
+		require.Len(t, noticed, senders*each, "a notice came twice")
 	})
 }
