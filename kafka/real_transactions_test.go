@@ -38,11 +38,17 @@ func TestRealDumpLogSegmentsReadsOurTransactions(t *testing.T) {
 	}
 	require.NoError(t, c.Close())
 
-	const markers, abortedLeft = 2 * 44, 4
-	folders := []string{filepath.Join(dir, "broker-0", "plain-0"), filepath.Join(dir, "broker-0", "compacted-0")}
-	require.Equal(t, committed+markers+abortedLeft, dump(t, folders, true))
+	markersIn := func(folder string) (commits, aborts int) {
+		out, _ := runJava(t, dumpLogSegments, "--deep-iteration", "--files", strings.Join(glob(t, folder, "*.log"), ","))
+		return strings.Count(out, "endTxnMarker: COMMIT"), strings.Count(out, "endTxnMarker: ABORT")
+	}
+	plain, compacted := filepath.Join(dir, "broker-0", "plain-0"), filepath.Join(dir, "broker-0", "compacted-0")
+	commits, aborts := markersIn(plain)
+	require.Equal(t, []int{40, 4}, []int{commits, aborts})
+	commitsLeft, abortsLeft := markersIn(compacted) // a commit's goes once its records have
+	require.Positive(t, commitsLeft)
+	require.Equal(t, 4, abortsLeft)
+	const abortedRecords = 4 // in the topic that is not compacted
+	require.Equal(t, committed+abortedRecords+commits+aborts+commitsLeft+abortsLeft, dump(t, []string{plain, compacted}, true))
 	require.Equal(t, committed, dump(t, glob(t, exports, "*", "*"), true))
-	out, _ := runJava(t, dumpLogSegments, "--deep-iteration", "--files", strings.Join(glob(t, dir, "broker-0", "[pc]*-0", "*.log"), ","))
-	require.Equal(t, 2*40, strings.Count(out, "endTxnMarker: COMMIT"))
-	require.Equal(t, 2*4, strings.Count(out, "endTxnMarker: ABORT"))
 }
