@@ -130,6 +130,7 @@ func TestFetchKeepsItsLimitsButAlwaysGetsOn(t *testing.T) {
 		time.AfterFunc(time.Second, func() { clustertest.Put(t, clustertest.PartitionOf(t, r.topic, 0), "e") })
 		require.Equal(t, []string{"e"}, valuesIn(t, r.fetch(req).RecordBatches))
 		require.Equal(t, 6*time.Second, time.Since(began))
+		synctest.Wait() // for the writer
 	})
 }
 

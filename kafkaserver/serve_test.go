@@ -214,6 +214,7 @@ func TestReadOnlyChangesNothing(t *testing.T) {
 			next.MaxWaitMillis = 10_000
 			time.AfterFunc(time.Second, func() { clustertest.Put(t, topic, "live") })
 			require.Equal(t, []string{"live"}, valuesIn(t, r.fetch(next).RecordBatches))
+			synctest.Wait() // a reader may see the record before its writer has returned
 		}
 	})
 }

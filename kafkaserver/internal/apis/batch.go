@@ -82,7 +82,7 @@ func (rules batchRules) checkRecords(b record.Batch, codecs *record.Codecs) (new
 			return 0, rules.tooLarge()
 		case r.Key == nil && rules.needsKeys:
 			return 0, invalidRecord("a compacted topic takes no record without a key")
-		case r.Time == checked || r.Time.IsZero():
+		case r.Time.Equal(checked) || r.Time.IsZero():
 		case r.Time.UnixMilli() < 0 || !rules.latest.IsZero() && r.Time.After(rules.latest):
 			return 0, fmt.Errorf("%w: %d is before 1970, or past message.timestamp.after.max.ms", kerr.InvalidTimestamp, r.Time.UnixMilli())
 		default:
