@@ -10,6 +10,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/partlog/partlog/internal/hidden"
+	"github.com/partlog/partlog/internal/storage/producers"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
 )
@@ -97,5 +99,16 @@ func (v loneValue) stillAlone(ctx context.Context) (bool, error) {
 	if inOther || err != nil || v.other.Committed() <= v.offset {
 		return false, err
 	}
-	return holds(v.holder)
+	if held, err := holds(v.holder); !held || err != nil {
+		return false, err
+	}
+	return v.committed()
+}
+
+// committed reports false for a value in an aborted transaction, which each replica drops in its own time.
+func (v loneValue) committed() (bool, error) {
+	outcomes := hidden.Of(v.holder).Seam().View(v.holder.Committed())
+	chunk, err := v.holder.ReadBatches(log.Span{From: v.offset, To: v.offset + 1})
+	b := record.Batch(chunk.Batches)
+	return len(b) > 0 && b.Count() > 0 && outcomes.Of(b) == producers.Committed, err
 }

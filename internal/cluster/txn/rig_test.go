@@ -72,8 +72,8 @@ func (r rig) commit(tx partlog.Tx) []partlog.Location {
 	return at
 }
 
-// refuse checks that a transaction fails with nothing written.
-func (r rig) refuse(tx partlog.Tx, want error) error {
+// refuse checks that a transaction fails with nothing written, and returns the error's text.
+func (r rig) refuse(tx partlog.Tx, want error) string {
 	r.T.Helper()
 	at, err := r.Transact(r.T.Context(), tx)
 	require.ErrorIs(r.T, err, want)
@@ -86,7 +86,7 @@ func (r rig) refuse(tx partlog.Tx, want error) error {
 	for _, l := range at {
 		require.EqualValues(r.T, -1, l.Offset)
 	}
-	return err
+	return err.Error()
 }
 
 // read gives a topic's records as "offset:key=value offset:key=value".

@@ -149,7 +149,6 @@ type marker struct {
 	producers.Marker
 	partition *engine.Partition
 	append    engine.Append
-	next      record.Position
 	err       error
 }
 

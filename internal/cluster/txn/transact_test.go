@@ -103,8 +103,7 @@ func TestExpectFailsOnlyForItsOwnKey(t *testing.T) {
 		none := r.current("t", "a")
 		r.Set("a=0", "a=1")
 		first := r.current("t", "a")
-		err := r.refuse(expecting(both("x=1"), none), partlog.ErrConflict)
-		require.ErrorContains(t, err, `topic "t": key "a"`)
+		require.Contains(t, r.refuse(expecting(both("x=1"), none), partlog.ErrConflict), `topic "t": key "a"`)
 		r.refuse(expecting(both("x=1"), partlog.Expect{Topic: "t", Key: none.Key}), partlog.ErrConflict)
 
 		r.Set("b=1", "b=2")
@@ -382,6 +381,6 @@ func TestAGroupsCommitPassesTheMarkersThatFollowIt(t *testing.T) {
 		require.Zero(t, lag("handle"))
 		require.EqualValues(t, 1, handled.Load())
 		stop()
-		<-done
+		require.NoError(t, <-done)
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/partlog/partlog"
+	"github.com/partlog/partlog/compaction"
 	"github.com/partlog/partlog/internal/clustertest"
 	"github.com/partlog/partlog/internal/storage/logdir"
 	"github.com/partlog/partlog/internal/storage/producers"
@@ -113,6 +114,17 @@ func TestVerifyFindsABadSnapshotAndRepairReplacesIt(t *testing.T) {
 		lost, err := r.Repair(t.Context())
 		require.NoError(t, err)
 		require.Empty(t, lost)
+		require.Empty(t, clustertest.DamageIn(t, r.Cluster.Cluster))
+	})
+}
+
+func TestAnAbortedValueThatOneReplicaHasDroppedIsNoDamage(t *testing.T) {
+	withRig(t, three, clustertest.Compacted, func(t *testing.T, r rig) {
+		r.client("c").write("t", "a=aborted").end(abort)
+		r.Set("b=1")
+		r.Idle(time.Second)
+		cleaned := r.partition("t").Replicas.Replica(r.Follower()).Log()
+		require.NoError(t, compaction.Policy{}.Compact(t.Context(), cleaned))
 		require.Empty(t, clustertest.DamageIn(t, r.Cluster.Cluster))
 	})
 }
