@@ -49,7 +49,7 @@ func (*inside) ConfigOf(t *registry.Topic) TopicConfig { return configOf(t) }
 // New returns a controller for partlog.Options.
 func New(c Config) (*Controller, error) {
 	controller := &Controller{place: c.Place}
-	hidden.Of(controller).owner = controller
+	controller.part = hidden.New(inside{owner: controller})
 	config := &hidden.Of(controller).Config
 	config.Store, config.CreateStaged = c.Store, controller.createStaged
 	return controller, nil

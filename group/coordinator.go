@@ -35,6 +35,6 @@ type part = hidden.Field[attach.Part[Config]]
 // NewCoordinator returns a coordinator for partlog.Options.
 func NewCoordinator(c Config) (*Coordinator, error) {
 	coordinator := new(Coordinator)
-	hidden.Of(coordinator).Config = c
+	hidden.Of(&coordinator.part).Config = c
 	return coordinator, nil
 }

@@ -22,7 +22,7 @@ type lent struct {
 	keys    map[string]string // a string may be kept, so its bytes are never reused
 }
 
-func (d *Decoder) lends() bool { return *hidden.Of(d) }
+func (d *Decoder) lends() bool { return *hidden.Of(&d.hiddenLends) }
 
 func (d *Decoder) decompress(c Codec, src []byte, with *Codecs) (body []byte, err error) {
 	if body, err = with.decompress(c, src, d.lent.body); d.lends() {

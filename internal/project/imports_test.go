@@ -53,7 +53,7 @@ func TestPackagesImportOnlyLowerLayers(t *testing.T) {
 			require.NotContains(t, all[layer], higher, "%q uses %q", layer, higher)
 		}
 	}
-	forTests := []string{"/internal/clustertest", "/internal/integration", "/internal/project", "/internal/rapidtest", "/internal/realkafka", "/internal/sim", "/kafkaserver/internal/wiretest"}
+	forTests := []string{"/internal/clustertest", "/internal/integration", "/internal/ostest", "/internal/project", "/internal/rapidtest", "/internal/realkafka", "/internal/sim", "/kafkaserver/internal/wiretest"}
 	for found := range all {
 		name := strings.TrimPrefix(found, module)
 		known := slices.Contains(layers, found) || slices.Contains(forTests, name) || strings.HasPrefix(name, "/examples/") || strings.HasPrefix(name, "/kafka/internal/")

@@ -40,6 +40,10 @@ var (
 	consumer *partlog.Consumer
 	client   *kafka.Client
 	bill     partlog.Handler
+	deliver  partlog.Handler
+	g        partlog.GroupConfig
+	invoiceFor func(partlog.Record) partlog.Record
+	dueTime  func(partlog.Record) time.Time
 	store    func([]partlog.Record)
 )
 `

@@ -170,7 +170,7 @@ func (x *Index) updateListing(ctx context.Context, l leader.Leader, s *listing, 
 	if s.table != nil {
 		most = min(max(most, s.table.Len()/8), mostUnsaved)
 	}
-	if s.to == s.saved() || !(sealed && s.to == end || want == allSaved || len(s.unsaved) >= most) {
+	if s.to == s.saved() || (!sealed || s.to != end) && want != allSaved && len(s.unsaved) < most {
 		return nil
 	}
 	if !x.leaders().StillLeads(l) {

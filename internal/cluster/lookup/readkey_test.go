@@ -21,7 +21,7 @@ func history(t *testing.T, records iter.Seq2[partlog.Record, error], key string)
 	for r, err := range records {
 		require.NoError(t, err)
 		if key == "*" || r.Key != nil && string(r.Key) == key {
-			lines = append(lines, fmt.Sprint(r.Location, string(r.Key), r.Value))
+			lines = append(lines, fmt.Sprint(r.Location, string(r.Key), fmt.Sprintf("%#v", r.Value)))
 		}
 	}
 	return lines

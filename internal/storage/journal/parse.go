@@ -80,9 +80,9 @@ func (c *contents) addGeneration(blocks []block, generation int64, path string) 
 		if b.position != expected {
 			c.noteDamage(path, expected)
 		}
-		for rest, ok := b.entries, true; len(rest) > 0; {
-			var e Entry
-			if e, rest, ok = cutEntry(rest); ok {
+		for rest := b.entries; len(rest) > 0; {
+			e, after, ok := cutEntry(rest)
+			if rest = after; ok {
 				c.add(&e)
 			} else {
 				c.noteDamage(path, b.position)
