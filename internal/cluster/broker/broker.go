@@ -14,7 +14,7 @@ import (
 
 const (
 	// diskWorkers bounds the replicas that one broker opens, closes or removes at a time.
-	diskWorkers = 16
+	diskWorkers = 64
 	// fetchBufferBytes bounds the fetched batches that a cluster's followers hold. Each broker has its share, so that
 	// a stalled one starves no other.
 	fetchBufferBytes = 256 << 20

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/partlog/partlog/internal/storage/sidefile"
 	"github.com/partlog/partlog/record"
@@ -108,6 +109,9 @@ func (c *contents) add(e *Entry) {
 			t.Runs = append(t.Runs, Run{Position: e.position()})
 		}
 		run := &t.Runs[len(t.Runs)-1]
+		if len(e.Batches) > cap(run.Data)-len(run.Data) { // append grows too slowly, and would copy a run many times
+			run.Data = slices.Grow(run.Data, 3*len(run.Data))
+		}
 		run.Data = append(run.Data, e.Batches...)
 	}
 	if t.End, t.Committed = e.End, e.Committed; c.after != nil {
