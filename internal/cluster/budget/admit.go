@@ -57,7 +57,8 @@ func (b *Budget) Admit(ctx context.Context, w Write) error {
 		if found.at.changes = changes; ctx.Err() != nil {
 			return ctx.Err()
 		}
-		found.whenEmpty = b.snapshot().roomWhenEmpty(b.limit)
+		used := b.atOpen.Load() + b.written() // first, so that a write that it counts shows in the snapshot
+		found.whenEmpty = b.snapshot().roomWhenEmpty(b.limit, used)
 		b.mu.Lock()
 		b.full = found
 		b.mu.Unlock()

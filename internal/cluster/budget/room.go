@@ -102,7 +102,15 @@ func (s Snapshot) Room(limit, used int64) Room {
 }
 
 // roomWhenEmpty is the most Room that there can be while these topics exist.
-func (s Snapshot) roomWhenEmpty(limit int64) Room {
+func (s Snapshot) roomWhenEmpty(limit, used int64) Room {
+	empty, bookkeeping := true, int64(metadataSpare)
+	for _, p := range s.Partitions {
+		bookkeeping += int64(p.Assigned) * newReplicaBytes
+		empty = empty && len(p.Replicas) == p.Assigned && !slices.ContainsFunc(p.Replicas, func(r Replica) bool { return r.Segments[0].Bytes > 0 || len(r.Segments) > 1 })
+	}
+	if empty && used <= bookkeeping {
+		return s.Room(limit, used)
+	}
 	emptied := []segment.Info{{Base: 1, Next: 1}}
 	s.Partitions = slices.Clone(s.Partitions)
 	for i := range s.Partitions {
