@@ -40,6 +40,7 @@ func (r *run) do(ctx context.Context) {
 	l, leads := r.Log(), r.Leads()
 	r.trigger.Store(nil)
 	r.settings, r.next, r.facts = r.Partition.Settings(), newTrigger(l), retention.FactsOf(l)
+	r.boundAges(time.Now())
 	trims := leads && expires(r.settings)
 	if r.settings.Compact || trims && (r.settings.MaxAge > 0 || r.settings.MaxBytes > 0) {
 		r.next.onSegments(r.facts, r.Partition.SegmentBytes())

@@ -41,6 +41,7 @@ type Scheduler struct {
 	tasks   map[*broker.Replica]*task
 	timed   taskHeap
 	timer   *time.Timer
+	clock   time.Time          // the wall clock, when the timer was last set
 	rested  wake.Signal        // a worker has ended
 	parked  map[*task]struct{} // woken during a Hold, or while its broker was stalled
 	holds   int
@@ -64,7 +65,8 @@ type task struct {
 	// These belong to the worker.
 	trimming, cleaning backoff
 	trimmedAt          time.Time
-	announced          int64 // how far the other replicas know it to be cleaned
+	ahead              map[span]time.Time // when each segment with a time from the future was found
+	announced          int64              // how far the other replicas know it to be cleaned
 }
 
 // New returns a scheduler with nothing to do.

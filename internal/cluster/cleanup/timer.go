@@ -46,6 +46,7 @@ func (s *Scheduler) wakeAt(t *task, due time.Time) {
 }
 
 func (s *Scheduler) rearm() {
+	s.noticeSetBack()
 	if s.timer != nil {
 		s.timer.Stop()
 	}
@@ -58,7 +59,9 @@ func (s *Scheduler) wakeDue() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for now := time.Now(); len(s.timed) > 0 && !now.Before(s.timed[0].due); {
-		heap.Pop(&s.timed).(*task).wakeLocked()
+		s.wakeFirst()
 	}
 	s.rearm()
 }
+
+func (s *Scheduler) wakeFirst() { heap.Pop(&s.timed).(*task).wakeLocked() }
