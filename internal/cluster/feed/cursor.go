@@ -43,6 +43,10 @@ type Cursor struct {
 	epoch     int32 // the current batch's
 	err       error
 
+	fetchedBytes  int
+	unmeasured    bool // the current batch is compressed, and inflatedBytes has only the records given so far
+	inflatedBytes int  // about what it takes in memory beside the fetch
+
 	// These belong to its Feed.
 	queued  bool
 	unwatch func()
@@ -67,6 +71,30 @@ func (c *Cursor) Position() record.Position { return c.at }
 // Buffered reports whether Fill has a batch at hand, and so would not read.
 func (c *Cursor) Buffered() bool { return c.decoding || len(c.fetched.Batches) > 0 }
 
+// HeldBytes is about how much memory the cursor keeps alive until it has been read on.
+func (c *Cursor) HeldBytes() int {
+	if !c.Buffered() {
+		return 0
+	}
+	if c.unmeasured && c.decoding { // a batch does not say how large it is uncompressed
+		rest := c.decoder
+		for r := new(record.Record); rest.Next(r); {
+			c.inflatedBytes += encodedBytes(r)
+		}
+		c.unmeasured = false
+	}
+	return c.fetchedBytes + c.inflatedBytes
+}
+
+func encodedBytes(r *record.Record) int {
+	const framing = 8
+	bytes := framing + len(r.Key) + len(r.Value)
+	for _, h := range r.Headers {
+		bytes += 2 + len(h.Key) + len(h.Value)
+	}
+	return bytes
+}
+
 // Count is the most records that Next has left to give from the current batch.
 func (c *Cursor) Count() int { return int(min(int64(c.count), c.batchNext-c.at.Offset)) }
 
@@ -85,6 +113,7 @@ func (c *Cursor) Fill() (bool, error) {
 		if c.onFetch != nil {
 			c.onFetch(c.at.Offset, c.fetched)
 		}
+		c.fetchedBytes = len(c.fetched.Batches)
 	}
 	batch, rest, err := record.Cut(c.fetched.Batches)
 	if err == nil {
@@ -101,6 +130,7 @@ func (c *Cursor) Fill() (bool, error) {
 		c.noteOpen(batch)
 	}
 	c.fetched.Batches, c.decoding = rest, true
+	c.unmeasured, c.inflatedBytes = batch.Codec() != record.None, 0
 	c.count, c.batchNext, c.epoch = batch.Count(), min(batch.Next(), c.fetched.Next), batch.Epoch()
 	return true, nil
 }
@@ -111,6 +141,9 @@ func (c *Cursor) Next(r *record.Record) bool {
 		return false
 	}
 	for c.decoder.Next(r) && r.Offset < c.batchNext {
+		if c.unmeasured {
+			c.inflatedBytes += encodedBytes(r)
+		}
 		if c.pass(r) {
 			c.label(r)
 			if c.at.Offset == c.batchNext && c.fetched.Batches == nil { // so that a commit passes the markers after it

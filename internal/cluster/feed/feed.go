@@ -5,6 +5,8 @@ import (
 	"sync"
 
 	"github.com/partlog/partlog/internal/wake"
+	"github.com/partlog/partlog/partition"
+	"github.com/partlog/partlog/record"
 )
 
 // A Feed is a fair queue of the cursors that may have something. The zero value is empty. A cursor is in one Feed at most.
@@ -28,19 +30,25 @@ func (f *Feed) Add(c *Cursor) {
 	f.Again(c)
 }
 
-// Remove undoes Add.
+// Remove undoes Add for good, and drops what the cursor has fetched.
 func (f *Feed) Remove(c *Cursor) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if _, ok := f.cursors[c]; !ok {
+	if !f.has(c) {
 		return
 	}
 	delete(f.cursors, c)
 	c.unwatch()
-	if c.queued {
-		i := f.head + slices.Index(f.queue[f.head:], c)
-		f.queue, c.queued = slices.Delete(f.queue, i, i+1), false
+	// Removed cursors leave the queue in bulk, or when Take comes to them.
+	if len(f.queue)-f.head > 2*len(f.cursors) {
+		f.queue, f.head = slices.DeleteFunc(f.queue, func(c *Cursor) bool { return !f.has(c) }), 0
 	}
+	c.fetched, c.decoder, c.decoding = partition.Fetched{}, record.Decoder{}, false
+}
+
+func (f *Feed) has(c *Cursor) bool {
+	_, ok := f.cursors[c]
+	return ok
 }
 
 // Again queues a cursor that was taken but not drained.
@@ -50,7 +58,7 @@ func (f *Feed) Again(c *Cursor) {
 	if c.queued {
 		return
 	}
-	if _, ok := f.cursors[c]; ok {
+	if f.has(c) {
 		if f.head > len(f.queue)/2 {
 			f.queue, f.head = slices.Delete(f.queue, 0, f.head), 0
 		}
@@ -63,13 +71,14 @@ func (f *Feed) Again(c *Cursor) {
 func (f *Feed) Take() *Cursor {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.head == len(f.queue) {
-		return nil
+	for f.head < len(f.queue) {
+		c := f.queue[f.head]
+		f.queue[f.head], c.queued = nil, false
+		if f.head++; f.has(c) {
+			return c
+		}
 	}
-	c := f.queue[f.head]
-	f.queue[f.head], c.queued = nil, false
-	f.head++
-	return c
+	return nil
 }
 
 // Ready gets a token when a cursor is queued. Wait for it only after Take has given nil.

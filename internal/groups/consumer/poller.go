@@ -18,8 +18,8 @@ import (
 const (
 	// pollBytes bounds a poll's result, however many records it asks for.
 	pollBytes = 64 << 20
-	// fewPartitions is how many partitions may each hold a half-read fetch in memory.
-	fewPartitions = 64
+	// mostHeldBytes bounds the memory of the half-read fetches that a member has set aside.
+	mostHeldBytes = 16 << 20
 )
 
 // A Poller is a member whose caller asks for records. It is safe for concurrent use.
@@ -28,10 +28,12 @@ type Poller struct {
 	ctx    context.Context // ends at Close, with ErrClosed in its cause
 	cancel context.CancelCauseFunc
 
-	polling   wake.Lock    // held by the poll under way; it guards the cursors and the next three fields
+	polling   wake.Lock    // held by the poll under way; it guards the cursors and the next five fields
 	stale     bool         // the leases must be read again, even if the member has not signalled a change
 	goesFirst *feed.Cursor // half read, or with an error to report
 	lastSize  int
+	held      int                  // the sum of the claims' held
+	skipped   map[*polled]struct{} // those that have passed a gap since their last record
 
 	mu       sync.Mutex
 	member   *membership.Member
@@ -48,6 +50,7 @@ type polled struct {
 	next      record.Position
 	polledEnd int64 // the offset after the last record polled; 0 once Commit has reported the lease as fenced
 	committed int64
+	held      int // by its cursor, while that waits for its turn
 
 	past      *unfinished.Stored // what handlers have finished past the commit; nil once it has been passed
 	pastIsCut bool               // the log has lost some of that
@@ -60,6 +63,7 @@ func Join(ctx context.Context, c Config) (*Poller, error) {
 		return nil, err
 	}
 	p := &Poller{config: c, member: m, polling: wake.NewLock(), owned: map[topicpart.Key]*polled{}, lost: map[topicpart.Key]bool{}}
+	p.skipped = map[*polled]struct{}{}
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
 	return p, nil
 }
@@ -105,6 +109,7 @@ func (p *Poller) poll(ctx context.Context, count int) ([]record.Record, *claim, 
 		if records, failed, err := p.gather(count); len(records) > 0 || err != nil {
 			return records, failed, err
 		}
+		p.commitSkips(ctx)
 		select {
 		case <-p.claims.feed.Ready():
 		case <-p.member.Changed():
@@ -138,12 +143,16 @@ func (p *Poller) gather(count int) (records []record.Record, failed *claim, err 
 			records = make([]record.Record, 0, min(count, p.lastSize+1))
 		}
 		var more bool
+		p.setHeld(c, 0)
 		before := len(records)
 		records, more, err = read(cursor, records, count, &budget)
 		records = c.dropFinished(records, before)
 		p.mu.Lock()
 		if c.next = cursor.Position(); len(records) > before {
 			c.polledEnd = records[len(records)-1].Offset + 1
+		}
+		if c.next.Offset > max(c.polledEnd, c.committed) {
+			p.skipped[c] = struct{}{}
 		}
 		p.mu.Unlock()
 
@@ -156,14 +165,19 @@ func (p *Poller) gather(count int) (records []record.Record, failed *claim, err 
 			p.claims.feed.Again(cursor)
 			return nil, new(c.claim), err
 		case more && p.skipFinished(c):
-		case cursor.Buffered() && len(p.claims.byCursor) > fewPartitions:
+		case cursor.Buffered() && (len(p.claims.byCursor) == 1 || p.held+cursor.HeldBytes() > mostHeldBytes):
 			p.goesFirst = cursor
 		case more:
+			p.setHeld(c, cursor.HeldBytes())
 			p.claims.feed.Again(cursor)
 		}
 	}
 	p.lastSize = len(records)
 	return records, nil, nil
+}
+
+func (p *Poller) setHeld(c *polled, bytes int) {
+	p.held, c.held = p.held-c.held+bytes, bytes
 }
 
 // resume moves a claim over a gap, unless another poll has moved or lost it meanwhile.
@@ -249,6 +263,8 @@ func (p *Poller) followLeases() {
 	for at, c := range p.owned {
 		if kept[c.lease.ID] == nil {
 			p.claims.drop(&c.claim)
+			p.setHeld(c, 0)
+			delete(p.skipped, c)
 			p.lost[at] = c.polledEnd > c.committed
 			delete(p.owned, at)
 		}

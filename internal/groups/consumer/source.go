@@ -229,7 +229,7 @@ func (s *Source) askOnGap(ctx context.Context, st *stream, gap *partition.GapErr
 	return s.config.crossGap(ctx, st.partition, gap)
 }
 
-// block sets a stream aside until its lane has room. To bound memory, only fewPartitions streams keep the rest of their
+// block sets a stream aside until its lane has room. To bound memory, only a few streams keep the rest of their
 // fetch. The others fetch it again.
 func (s *Source) block(st *stream) {
 	st.blocked = true
@@ -238,7 +238,7 @@ func (s *Source) block(st *stream) {
 		return
 	}
 	st.holding, s.holding = true, append(s.holding, st)
-	if len(s.holding) > fewPartitions {
+	for holdsTooMuch(s.holding) {
 		oldest := s.holding[0]
 		oldest.holding, s.holding = false, slices.Delete(s.holding, 0, 1)
 		if oldest.cursor != nil && oldest.cursor.Buffered() {
