@@ -39,32 +39,51 @@ func (s *Signal) Broadcast() {
 	}
 }
 
-// Callbacks is a set of functions of type F. The zero value is empty, and All takes no lock.
+// Callbacks is a set of functions of type F. The zero value is empty, and All takes no lock. Adding or removing one
+// takes constant time on average.
 type Callbacks[F any] struct {
-	mu   sync.Mutex
-	list atomic.Pointer[[]*F]
+	mu      sync.Mutex
+	slots   atomic.Pointer[[]*atomic.Pointer[F]] // only appended to, or replaced
+	emptied int
 }
 
 // Add registers f until stop is called. A loop over All that is under way may still run it once after that.
 func (w *Callbacks[F]) Add(f F) (stop func()) {
-	w.edit(func(list []*F) []*F { return append(list, &f) })
-	return func() {
-		w.edit(func(list []*F) []*F { return slices.DeleteFunc(list, func(g *F) bool { return g == &f }) })
-	}
-}
-
-func (w *Callbacks[F]) edit(change func([]*F) []*F) {
+	slot := new(atomic.Pointer[F])
+	slot.Store(&f)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.list.Store(new(change(slices.Clone(w.All()))))
+	w.slots.Store(new(append(w.load(), slot)))
+	return func() { w.remove(slot) }
 }
 
-// All returns the functions. The caller must not change the slice.
-func (w *Callbacks[F]) All() []*F {
-	if list := w.list.Load(); list != nil {
-		return *list
+func (w *Callbacks[F]) remove(slot *atomic.Pointer[F]) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if slot.Swap(nil) == nil {
+		return
+	}
+	if w.emptied++; 2*w.emptied >= len(w.load()) {
+		kept := slices.DeleteFunc(slices.Clone(w.load()), func(s *atomic.Pointer[F]) bool { return s.Load() == nil })
+		w.slots.Store(&kept)
+		w.emptied = 0
+	}
+}
+
+func (w *Callbacks[F]) load() []*atomic.Pointer[F] {
+	if slots := w.slots.Load(); slots != nil {
+		return *slots
 	}
 	return nil
+}
+
+// All yields the functions, in the order in which they were added.
+func (w *Callbacks[F]) All(yield func(F) bool) {
+	for _, slot := range w.load() {
+		if f := slot.Load(); f != nil && !yield(*f) {
+			return
+		}
+	}
 }
 
 // Watchers are callbacks that take no argument.
@@ -72,8 +91,8 @@ type Watchers struct{ Callbacks[func()] }
 
 // Call runs each callback.
 func (w *Watchers) Call() {
-	for _, f := range w.All() {
-		(*f)()
+	for f := range w.All {
+		f()
 	}
 }
 

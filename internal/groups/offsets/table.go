@@ -209,8 +209,8 @@ func (t *Table) Commits(ctx context.Context, group string) ([]record.Position, e
 func (t *Table) Watch(f func(group string)) (stop func()) { return t.watchers.Add(f) }
 
 func (t *Table) tellWatchers(group string) {
-	for _, f := range t.watchers.All() {
-		(*f)(group)
+	for f := range t.watchers.All {
+		f(group)
 	}
 }
 
