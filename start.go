@@ -25,7 +25,8 @@ func Earliest() Start { return Start{} }
 // Latest starts after each partition's last record.
 func Latest() Start { return startAt(feed.Start{Latest: true}) }
 
-// AtTime starts at each partition's first record whose Time is not before t, or else at its end.
+// AtTime starts at each partition's first record whose Time is not before t, or else at its end. Times are compared
+// in whole milliseconds, as they are stored.
 func AtTime(t time.Time) Start { return startAt(feed.Start{Time: &t}) }
 
 // AtOffset starts at an offset. It is refused where several partitions are read.

@@ -134,6 +134,7 @@ func (l *Log) Wait(ctx context.Context, offset int64) (err error) {
 
 // OffsetAt gives the offset of the first record whose time is not before t, or else the end.
 func (l *Log) OffsetAt(t time.Time) (int64, error) {
+	t = t.Truncate(time.Millisecond) // as a record's time is, so that one written just after t is found
 	for {
 		if l.closing.Load() {
 			return -1, l.errClosed()

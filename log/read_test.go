@@ -96,7 +96,7 @@ func TestEveryTimeMatchesALinearScan(t *testing.T) {
 		check := func() {
 			for micros := int64(-1000); micros < 60_000; micros += 500 {
 				at, want := epoch0.Add(time.Duration(micros)*time.Microsecond), int64(0)
-				for want < f.end() && times[want].Before(at) {
+				for want < f.end() && times[want].UnixMilli() < at.UnixMilli() {
 					want++
 				}
 				got, err := f.OffsetAt(at)

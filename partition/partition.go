@@ -44,6 +44,7 @@ type Traffic struct{ RecordsIn, BytesIn, RecordsOut, BytesOut int64 }
 
 // Traffic returns the counts since New.
 func (p *Partition) Traffic() Traffic {
+	p.leaders.CountAbandoned()
 	return Traffic{p.leaders.RecordsIn.Load(), p.leaders.BytesIn.Load(), p.recordsOut.Load(), p.bytesOut.Load()}
 }
 

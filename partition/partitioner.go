@@ -27,7 +27,8 @@ type Route struct {
 	// Key is nil for a record without one. An empty key is a key.
 	Key        []byte
 	Partitions int
-	// Seq counts the topic's records from 0, and restarts with the process.
+	// Seq counts the topic's records from 0, and restarts with the process. A
+	// cluster starts its built-in partitioners further on, so that short runs spread.
 	Seq uint64
 }
 

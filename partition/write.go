@@ -20,6 +20,7 @@ type Target struct {
 func (p *Partition) Append(ctx context.Context, b record.Batch, t Target) (record.Location, error) {
 	var a leader.Append
 	a.Start(ctx, &p.leaders, b, leader.Target(t))
+	defer a.CountLater()
 	return a.Await(ctx)
 }
 

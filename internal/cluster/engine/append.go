@@ -73,6 +73,9 @@ func (a *Append) Await(ctx context.Context) (record.Location, error) {
 		a.write.Restart(ctx) // a journal has given its room back
 		at, err = a.write.Await(ctx)
 	}
+	if err != nil {
+		a.write.CountLater()
+	}
 	if a.cost > 0 {
 		p.Topic.engine.Budget.Settle(a.cost)
 	}

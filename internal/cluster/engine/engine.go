@@ -105,7 +105,7 @@ func Open(ctx context.Context, c Config) (*Engine, error) {
 		err = e.Brokers.StartAll(ctx)
 	}
 	for name, t := range e.Topics() {
-		if t.State().Internal && err == nil {
+		if t.resumeRouting(); t.State().Internal && err == nil {
 			err = c.Registry.EnsureInternal(ctx, name) // it spreads over brokers that have been added
 		}
 	}

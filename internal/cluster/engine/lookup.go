@@ -100,8 +100,5 @@ func (s *TopicState) HomesOf(key []byte) ([]*Partition, error) {
 
 // routesByKey reports whether the partitioner is known to send a key to the same partition every time.
 func (s *TopicState) routesByKey() bool {
-	name := s.Settings.Partitioner
-	kind, _, _ := strings.Cut(name, "(")
-	builtIn := kind == "murmur2" || kind == "ring" || kind == "weighted" || kind == "canary"
-	return s.Partitioner != nil && builtIn && !strings.Contains(name, "roundrobin")
+	return s.Partitioner != nil && s.builtIn && !strings.Contains(s.Settings.Partitioner, "roundrobin")
 }

@@ -2,6 +2,8 @@ package engine
 
 import (
 	"fmt"
+	"math/rand/v2"
+	"strings"
 
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/record"
@@ -21,7 +23,7 @@ type Router struct {
 func (t *Topic) Router(number, records int) Router {
 	r := Router{TopicState: t.State(), fixed: number}
 	if number == Routed {
-		r.sequence = t.sequence.Add(uint64(records)) - uint64(records)
+		r.sequence = t.firstSequence(r.TopicState) + t.sequence.Add(uint64(records)) - uint64(records)
 		if len(r.Partitions) == 1 && r.Partitioner == partition.Murmur2() { // the default topic needs no hash
 			r.fixed = 0
 		}
@@ -49,7 +51,28 @@ func (t *Topic) PartitionFor(key []byte) (int, error) {
 	if err := t.Err(); err != nil {
 		return 0, err
 	}
-	return t.State().route(key, t.sequence.Load())
+	state := t.State()
+	return state.route(key, t.firstSequence(state)+t.sequence.Load())
+}
+
+// firstSequence is 0 for a custom partitioner, as partition.Route promises.
+func (t *Topic) firstSequence(s *TopicState) uint64 {
+	if s.builtIn {
+		return t.resumeAt
+	}
+	return 0
+}
+
+// resumeRouting keeps a series of short runs from all sending their keyless records to the first partition.
+func (t *Topic) resumeRouting() {
+	state := t.State()
+	for _, p := range state.Partitions {
+		t.resumeAt += uint64(p.Replicas.Status().HighWatermark)
+	}
+	// These two take turns record by record, and just go on. The others stay on a partition for a run, so they start anywhere.
+	if name := state.Settings.Partitioner; t.resumeAt > 0 && !strings.Contains(name, "roundrobin") && !strings.Contains(name, "weighted") {
+		t.resumeAt = rand.NewPCG(t.resumeAt, uint64(t.ID)).Uint64() >> 1
+	}
 }
 
 // route asks the topic's partitioner, and checks its answer.

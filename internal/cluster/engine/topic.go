@@ -20,12 +20,15 @@ type Topic struct {
 	state    atomic.Pointer[TopicState]
 	ended    atomic.Bool   // it was deleted, or the cluster is closed
 	sequence atomic.Uint64 // counts the records routed
+	resumeAt uint64        // what built-in partitioners add to sequence; set at Open
 }
 
 // A TopicState is a topic's metadata and partitions at one moment. It never changes.
 type TopicState struct {
 	*registry.Topic
 	Partitions []*Partition
+
+	builtIn bool // its partitioner is ours through and through
 }
 
 // State returns the topic as it is now, or was last.
@@ -66,6 +69,7 @@ func (t *Topic) update(meta *registry.Topic) {
 	for _, replicas := range t.engine.Brokers.Topics()[t.Name][len(state.Partitions):] {
 		state.Partitions = append(state.Partitions, newPartition(t, replicas))
 	}
+	_, state.builtIn = partition.Parse(meta.Settings.Partitioner)
 	t.state.Store(state)
 }
 

@@ -37,8 +37,9 @@ type Tracker struct {
 
 	RecordsIn, BytesIn atomic.Int64 // committed
 
-	watchers wake.Watchers
-	late     lateReads
+	watchers  wake.Watchers
+	late      lateReads
+	abandoned abandoned
 
 	ownPoller     Poller
 	sharedPoller  *Poller // nil: its own

@@ -147,3 +147,20 @@ func (p *Poller) errMoved(at topicpart.Key) error {
 	return fmt.Errorf("group %q: %w: topic %q partition %d is no longer owned as it was when its records were polled",
 		p.config.Group, log.ErrFenced, at.Topic, at.Partition)
 }
+
+// commitSkips comes before a poll waits. It commits past the gaps that follow committed records, since the caller gets
+// no record after which to do so.
+func (p *Poller) commitSkips(ctx context.Context) {
+	var commits []membership.Commit
+	p.mu.Lock()
+	for c := range p.skipped {
+		if c.polledEnd <= c.committed && c.committed < c.next.Offset {
+			commits = append(commits, membership.Commit{Lease: c.lease.ID, Next: c.next})
+		}
+	}
+	p.mu.Unlock()
+	if clear(p.skipped); len(commits) > 0 {
+		// If this fails, the caller's next Commit does it, and reports the error.
+		_ = commitUnfenced(commits, func(some []membership.Commit) error { return p.commit(ctx, p.member, some) }, func(membership.Commit, error) {})
+	}
+}
