@@ -18,6 +18,8 @@
 // or wiped or a side file that the disk refused to write, and only until that is mended. Verify may also name a disk
 // that a fault has failed or stalled.
 //
+// Every fourth seed also fills a budget while its handlers fail, and then it must drain with no help.
+//
 // Plain go test runs a few seconds of each test. For more:
 //
 //	go test ./internal/sim -run Simulation -v -sim.seeds 2000

@@ -35,13 +35,13 @@ func TestSimulationKeepsEveryPromise(t *testing.T) {
 	first, began := startingSeed(), time.Now()
 	total, seeds, failures := tally{}, 0, 0
 	for ; failures < mostFailures && (seeds < *seedCount && *duration == 0 || time.Since(began) < *duration); seeds++ {
-		if !simulate(t, randomPlan(first+uint64(seeds)), total) {
+		if seed := first + uint64(seeds); !simulate(t, randomPlan(seed), total) || !simulateOutbox(t, seed, total) {
 			failures++
 		}
 	}
 	t.Logf("%d seeds from %d in %v\n%s", seeds, first, time.Since(began).Round(time.Millisecond), total)
 	if seeds >= 100 && !t.Failed() {
-		for _, name := range []string{restoredAndRunOn, groupsResumed, keysChecked, journalWraps, journalReplays} {
+		for _, name := range []string{restoredAndRunOn, groupsResumed, keysChecked, journalWraps, journalReplays, outboxFilled, outboxLetter} {
 			require.Positive(t, total[name], name)
 		}
 		for _, f := range everyFault {

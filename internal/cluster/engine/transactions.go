@@ -51,8 +51,8 @@ func (e *Engine) WatchRoles(f func(*broker.Replica)) { e.roles.Add(f) }
 
 func (e *Engine) served(r *broker.Replica) {
 	e.Cleanup.Served(r)
-	for _, f := range e.roles.All() {
-		(*f)(r)
+	for f := range e.roles.All {
+		f(r)
 	}
 }
 

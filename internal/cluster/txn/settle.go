@@ -196,8 +196,8 @@ func (c *Coordinator) markAndTell(ctx context.Context, markers []marker) error {
 }
 
 func (c *Coordinator) tell(m producers.Marker, p *engine.Partition) {
-	for _, f := range c.watchers.All() {
-		(*f)(Ended{m.ID, m.Commit, p.Key})
+	for f := range c.watchers.All {
+		f(Ended{m.ID, m.Commit, p.Key})
 	}
 }
 
