@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 
@@ -30,6 +31,16 @@ func history(t *testing.T, records iter.Seq2[partlog.Record, error], key string)
 func requireAsRead(t *testing.T, topic *partlog.Topic, key string, from partlog.Start) {
 	t.Helper()
 	require.Equal(t, history(t, topic.Read(t.Context(), from), key), history(t, topic.ReadKey(t.Context(), []byte(key), from), "*"))
+}
+
+// requireAsReadBesideCleaner allows for the cleaner, which may drop a record between two reads, and then lets it finish.
+func requireAsReadBesideCleaner(t *testing.T, topic *partlog.Topic, key string) {
+	t.Helper()
+	before := history(t, topic.Read(t.Context(), partlog.Earliest()), key)
+	got := history(t, topic.ReadKey(t.Context(), []byte(key), partlog.Earliest()), "*")
+	require.Subset(t, before, got)
+	require.Subset(t, got, history(t, topic.Read(t.Context(), partlog.Earliest()), key))
+	synctest.Wait()
 }
 
 func TestKeysAgreeWithAMapAndWithRead(t *testing.T) {
@@ -62,6 +73,7 @@ func TestKeysAgreeWithAMapAndWithRead(t *testing.T) {
 				}
 				key = fmt.Sprint(random.IntN(13))
 				require.Equal(t, cmp.Or(newest[key], "-"), r.Lookup(key), "seed %d, step %d", seed, step)
+				requireAsReadBesideCleaner(t, r.Topic, key)
 				requireAsRead(t, r.Topic, key, partlog.Earliest())
 				requireAsRead(t, r.Topic, key, partlog.AtOffset(random.Int64N(clustertest.StatusOf(t, r.Partition).HighWatermark+1)))
 			}
