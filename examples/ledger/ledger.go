@@ -104,12 +104,9 @@ func (l ledger) try(ctx context.Context, t transfer) error {
 }
 
 func (l ledger) history(ctx context.Context, account string) (entries []entry, err error) {
-	for r, err := range l.accounts.Read(ctx, partlog.Earliest()) {
+	for r, err := range l.accounts.ReadKey(ctx, []byte(account), partlog.Earliest()) {
 		if err != nil {
 			return nil, err
-		}
-		if string(r.Key) != account {
-			continue
 		}
 		var e entry
 		if err := json.Unmarshal(r.Value, &e); err != nil {
