@@ -122,6 +122,9 @@ func (r *Replica) beginTerm(l Leadership) error {
 		return err
 	}
 	t := &term{Leadership: l}
+	if r.stalled { // this term watches for the answer that the last one did not get
+		t.waitedAt, t.answered = time.Now(), r.log.Synced()
+	}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.isr = isr.New(r.cfg.Broker, r.progress(), r.log.Committed())
 	l.configure(t.isr)

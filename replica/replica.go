@@ -184,5 +184,9 @@ func (r *Replica) Close() error {
 		r.fetchLoop.Wait()
 	}
 	r.unwatch()
-	return errors.Join(err, r.log.Close())
+	err = errors.Join(err, r.log.Close())
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stalled = false // the log has waited for its appends, and nobody watched it
+	return err
 }

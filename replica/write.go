@@ -119,9 +119,11 @@ func (r *Replica) DeleteBefore(ctx context.Context, epoch int32, offset int64) e
 	defer func() { t.deleting-- }()
 	r.mu.Unlock()
 	err := r.log.DeleteBefore(offset)
-	r.logChanged()
 	r.mu.Lock()
 	r.doneWriting()
+	r.mu.Unlock()
+	r.logChanged()
+	r.mu.Lock()
 	for err == nil {
 		if err = r.leads(epoch); err != nil || t.isr.LeastFirst() >= offset {
 			break

@@ -89,6 +89,34 @@ func TestALeaderOnABadDiskGivesWayWhicheverCallMeetsIt(t *testing.T) {
 	}
 }
 
+func TestABrokerReturnsWhateverBecameOfTheReplicaWhoseAppendHung(t *testing.T) {
+	for name, meanwhile := range map[string]func(ctx context.Context, r *rig, hung int) error{
+		"deleted": func(ctx context.Context, r *rig, _ int) error { return r.DeleteTopic(ctx, "t") },
+		"moved away": func(ctx context.Context, r *rig, hung int) error {
+			return r.Reassign(ctx, "t", 0, []int{(hung + 1) % 3, (hung + 2) % 3})
+		},
+		"left with one replica": func(ctx context.Context, r *rig, _ int) error {
+			return r.AlterTopic(ctx, "t", func(c *partlog.TopicConfig) { c.Replicas, c.MinISR = 1, 1 })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			o := partlog.Options{Brokers: 3, Replicator: &clustertest.Switchboard{}} // so closing does not wait for the fetch loop
+			clustertest.WithTopicRig(t, o, partlog.TopicConfig{MaxLagTime: time.Second}, func(t *testing.T, r *rig) {
+				hung := r.Leader()
+				mend := spoil(r, hung, clustertest.Hung)
+				clustertest.Put(t, r.Partition, "c")
+				require.NoError(t, meanwhile(within(t, time.Minute), r, hung))
+				r.Idle(time.Minute)
+				mend()
+				requireWhole(r)
+				everywhere := clustertest.PartitionOf(t, clustertest.EnsureTopic(t, r, "u", partlog.TopicConfig{Replicas: 3}), 0)
+				require.NoError(t, r.Reassign(within(t, time.Minute), "u", 0, []int{hung, (hung + 1) % 3}))
+				require.Equal(t, hung, clustertest.StatusOf(t, everywhere).Leader)
+			})
+		})
+	}
+}
+
 func TestCallsBesideAHungDiskHonourTheirContext(t *testing.T) {
 	calls := map[string]func(context.Context, *rig) error{
 		"Verify":     func(ctx context.Context, r *rig) error { _, err := r.Verify(ctx); return err },

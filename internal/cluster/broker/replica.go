@@ -35,8 +35,8 @@ type Replica struct {
 	rebuilding  bool
 	followed    bool // since it was opened
 
-	mu       sync.Mutex
-	suspends bool // its disk has left an append unanswered, for which its broker is suspended
+	mu       sync.Mutex  // held to change suspends
+	suspends atomic.Bool // its disk has left an append unanswered, for which its broker is suspended
 }
 
 // ErrWiped is the damage of a replica that should hold records, and has no files.
@@ -162,7 +162,7 @@ func (r *Replica) changed() {
 		}
 		r.folder.schedule()
 	}
-	if len(r.Partition.State().Replicas) > 1 {
+	if len(r.Partition.State().Replicas) > 1 || r.suspends.Load() {
 		r.noteStall()
 	}
 }
@@ -170,8 +170,8 @@ func (r *Replica) changed() {
 // noteStall suspends the broker for as long as its disk leaves an append unanswered.
 func (r *Replica) noteStall() {
 	r.mu.Lock()
-	was, now := r.suspends, r.Status().Stalled
-	r.suspends = now
+	now := r.Status().Stalled
+	was := r.suspends.Swap(now)
 	r.mu.Unlock()
 	if now && !was {
 		r.Broker.Suspend("its disk does not answer")
