@@ -174,12 +174,14 @@ var outdatedFolder = onSpareReplica("outdated folder", func(w *world, d dice, br
 
 // blamesBadDisk reports whether damage is a disk that a fault has made fail, or that was stalled after asked.
 func (w *world) blamesBadDisk(d partlog.Damage, asked tick) bool {
-	if errors.Is(d.Err, broker.ErrHung) {
-		w.disk.mu.Lock()
-		defer w.disk.mu.Unlock()
-		return w.disk.trapped > 0 || w.disk.released > asked
-	}
-	return errors.Is(d.Err, errInjected) || strings.Contains(d.Err.Error(), errKilled.Error())
+	return w.blamesHeldDisk(d.Err, asked) || errors.Is(d.Err, errInjected) || strings.Contains(d.Err.Error(), errKilled.Error())
+}
+
+// blamesHeldDisk reports whether err is for a disk that does not answer, and a fault has held a call after asked.
+func (w *world) blamesHeldDisk(err error, asked tick) bool {
+	w.disk.mu.Lock()
+	defer w.disk.mu.Unlock()
+	return errors.Is(err, broker.ErrHung) && (w.disk.trapped > 0 || w.disk.released > asked)
 }
 
 // hold runs a trap's spring, and notes for how long the call is in it.

@@ -15,8 +15,8 @@
 //
 // A record may be lost in two cases only: an unclean election, and a lazy sync policy when MinISR brokers have lost
 // power before it was known to be synced. ErrCorrupt, and whatever Verify finds, must name a replica that was flipped
-// or wiped or a side file that the disk refused to write, and only until that is mended. Verify may also name a disk
-// that a fault has failed or stalled.
+// or wiped or a side file that the disk refused to write, and only until that is mended. Verify and StartBroker may also
+// name a disk that a fault has failed or stalled.
 //
 // Every fourth seed also fills a budget while its handlers fail, and then it must drain with no help.
 //

@@ -142,9 +142,12 @@ func (w *world) start(broker int) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	w.fired("broker restart", "broker %d", broker)
+	asked := w.begin()
 	err := w.life.StartBroker(ctx, broker)
 	w.notef("StartBroker %d: %v", broker, err)
-	w.tolerate("StartBroker", err)
+	if !w.blamesHeldDisk(err, asked) {
+		w.tolerate("StartBroker", err)
+	}
 	w.down[broker] = err != nil
 }
 
