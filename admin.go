@@ -12,14 +12,23 @@ import (
 // given it here, after each Open. Once AlterTopic has changed a field, a program must ask for the new value or leave
 // that field zero.
 func (c *Cluster) EnsureTopic(ctx context.Context, name string, cfg TopicConfig) (*Topic, error) {
-	existed := c.engine.Topics()[name] != nil
-	if err := c.control(ctx, name, func() error { return c.controller.EnsureTopic(ctx, name, cfg) }); err != nil {
-		return nil, err
+	for {
+		if err := c.engine.DeleteWithdrawn(ctx, name); err != nil {
+			return nil, err
+		}
+		existed := c.engine.Topics()[name] != nil
+		err := c.control(ctx, name, func() error { return c.controller.EnsureTopic(ctx, name, cfg) })
+		if err == nil && !existed {
+			err = c.engine.WithdrawIfFailed(ctx, name)
+		}
+		if err != nil {
+			return nil, err
+		}
+		// If another caller has just taken the topic away, this one makes it again.
+		if t, err := c.Topic(name); !errors.Is(err, ErrNotFound) || c.engine.Registry.ReadOnly() {
+			return t, err
+		}
 	}
-	if err := c.engine.Brokers.CreationFailure(name); err != nil && !existed {
-		return nil, errors.Join(err, c.DeleteTopic(ctx, name))
-	}
-	return c.Topic(name)
 }
 
 // AlterTopic changes a running topic. edit gets its settings with their defaults filled in, and may run more than

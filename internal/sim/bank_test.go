@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/partlog/partlog"
-	"github.com/partlog/partlog/internal/wake"
 )
 
 var alwaysBank = flag.Bool("sim.bank", false, "give every seed a bank, and not one in three")
@@ -29,7 +28,6 @@ type bank struct {
 
 	sync.Mutex
 	transfers []*transfer
-	opening   wake.Lock // made inside the bubble
 }
 
 type transfer struct {
@@ -55,17 +53,8 @@ func (p *plan) addBank() {
 	p.faultMix = append(p.faultMix, disturbBank)
 }
 
-// open makes the bank's topics, if need be. Callers take turns: one whose creation fails deletes the topic again.
+// open makes the bank's topics, if need be.
 func (b *bank) open(c *client) (balances, receipts *partlog.Topic, err error) {
-	b.Lock()
-	if b.opening == nil {
-		b.opening = wake.NewLock()
-	}
-	b.Unlock()
-	if err := b.opening.LockContext(c.ctx); err != nil {
-		return nil, nil, err
-	}
-	defer b.opening.Unlock()
 	if balances, err = c.life.EnsureTopic(c.ctx, accountsTopic, b.config); err == nil {
 		receipts, err = c.life.EnsureTopic(c.ctx, receiptsTopic, b.config)
 	}

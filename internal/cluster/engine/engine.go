@@ -133,7 +133,7 @@ func (e *Engine) Topic(name string) (*Topic, error) {
 	if err := e.Registry.Refresh(); err != nil {
 		return nil, err
 	}
-	if t := e.Topics()[name]; t != nil && t.State().Visible() {
+	if t := e.Topics()[name]; t != nil && t.handOut() {
 		return t, nil
 	}
 	if err := registry.CheckName(name); err != nil {
@@ -146,7 +146,7 @@ func (e *Engine) Topic(name string) (*Topic, error) {
 func (e *Engine) TopicNames() []string {
 	_ = e.Registry.Refresh() // without it, the names are the last known
 	topics := e.Topics()
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(topics)), func(name string) bool { return !topics[name].State().Visible() })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(topics)), func(name string) bool { return !topics[name].visible() })
 }
 
 // Partition returns nil if the partition's topic has been deleted.

@@ -19,6 +19,7 @@ type Topic struct {
 	engine   *Engine
 	state    atomic.Pointer[TopicState]
 	ended    atomic.Bool   // it was deleted, or the cluster is closed
+	use      atomic.Int32  // unused, handedOut or withdrawn
 	sequence atomic.Uint64 // counts the records routed
 	resumeAt uint64        // what built-in partitioners add to sequence; set at Open
 }

@@ -119,7 +119,10 @@ func (b *Broker) clusterID() string {
 // topicByID returns nil if users can see no such topic.
 func (b *Broker) topicByID(id [16]byte) *engine.Topic {
 	for _, t := range b.engine.Topics() {
-		if uuid(t.ID) == id && t.State().Visible() {
+		if uuid(t.ID) != id {
+			continue
+		}
+		if visible, _ := b.engine.Topic(t.Name); visible == t { // the caller says that there is none
 			return t
 		}
 	}

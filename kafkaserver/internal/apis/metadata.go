@@ -75,7 +75,10 @@ func (c *call) missing(name string, create bool) (*engine.Topic, error) {
 	case !create || c.AutoCreate == nil || c.ReadOnly || isReserved(name):
 		return nil, kerr.UnknownTopicOrPartition
 	}
-	err := c.controller.EnsureTopic(c.ctx, name, *c.AutoCreate)
+	err := c.engine.DeleteWithdrawn(c.ctx, name)
+	if err == nil {
+		err = c.controller.EnsureTopic(c.ctx, name, *c.AutoCreate)
+	}
 	if err == nil {
 		err = c.settleNew(name)
 	}

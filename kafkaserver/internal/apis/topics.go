@@ -69,6 +69,9 @@ func (c *call) createTopic(q kmsg.CreateTopicsRequestTopic, dryRun bool, out *km
 	if err != nil {
 		return err
 	}
+	if err := c.engine.DeleteWithdrawn(c.ctx, q.Topic); err != nil {
+		return err
+	}
 	cfg, err = hidden.Of(c.controller).Create(c.ctx, q.Topic, cfg, given, dryRun)
 	if errors.Is(err, log.ErrConflict) {
 		return kerr.TopicAlreadyExists
@@ -136,15 +139,12 @@ func errAssignment() error {
 	return fmt.Errorf("%w: each new partition must be assigned once, to broker %d alone", kerr.InvalidReplicaAssignment, nodeID)
 }
 
-// settleNew waits until a new topic can be used. One whose folders could not be made is deleted again.
+// settleNew waits until a new topic can be used. One whose folders could not be made is deleted again, unless it is in use.
 func (c *call) settleNew(name string) error {
 	if err := c.engine.Settle(c.ctx, name); err != nil {
 		return err
 	}
-	if err := c.engine.Brokers.CreationFailure(name); err != nil {
-		return errors.Join(err, c.deleteTopic(name))
-	}
-	return nil
+	return c.engine.WithdrawIfFailed(c.ctx, name)
 }
 
 func (c *call) deleteTopic(name string) error {
