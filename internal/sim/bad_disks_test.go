@@ -184,7 +184,10 @@ func (w *world) blamesHeldDisk(err error, asked tick) bool {
 	return errors.Is(err, broker.ErrHung) && (w.disk.trapped > 0 || w.disk.released > asked)
 }
 
-// hold runs a trap's spring, and notes for how long the call is in it.
+// backlogTime is how long the calls may take that have queued behind a held one, as for its descriptor.
+const backlogTime = time.Second
+
+// hold runs a trap's spring, and notes for how long the call, and its backlog, is in it.
 func (k *disk) hold(t *trap, call vfs.Call) error {
 	count := func(change int) {
 		var now tick
@@ -194,6 +197,12 @@ func (k *disk) hold(t *trap, call vfs.Call) error {
 		k.trapped, k.released = k.trapped+change, max(k.released, now)
 	}
 	count(1)
-	defer count(-1)
-	return t.spring(call)
+	began := time.Now()
+	err := t.spring(call)
+	if time.Since(began) > backlogTime {
+		time.AfterFunc(backlogTime, func() { count(-1) })
+	} else {
+		count(-1)
+	}
+	return err
 }
