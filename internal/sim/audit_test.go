@@ -194,7 +194,7 @@ func (w *world) unread(present map[*ledger][]*place) string {
 	for l, places := range present {
 		for _, p := range places {
 			for _, g := range w.groups {
-				if !p.handled[g] && !p.mayBeCompacted() && !p.mayBeDeleted() {
+				if !p.handled[g] && !p.mayBeCompacted() && !p.mayBeDeleted() && !p.cameBackBehind(g) {
 					return fmt.Sprintf("the %s group has not had %s", g, p)
 				}
 			}

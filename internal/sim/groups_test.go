@@ -170,6 +170,14 @@ func (p *place) checkTurn(g group, waitsFor func(*place) bool) {
 	}
 }
 
+// cameBackBehind reports whether the group passed the record's offset in a later epoch, which has been lost since.
+// A position does not say where its epoch began, so the group is sent back only to the end of the record's epoch.
+func (p *place) cameBackBehind(g group) bool {
+	return slices.ContainsFunc(p.ledger.at[p.offset], func(rival *place) bool {
+		return rival.epoch > p.epoch && (rival.handled[g] || rival.mayBeCompacted())
+	})
+}
+
 // auditGroup checks a group's stored commits.
 func (w *world) auditGroup(g group) {
 	targets, before := w.targets(w.life), map[*ledger]int64{}
