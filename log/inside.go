@@ -44,6 +44,9 @@ func (in inside) AppendDetached(ctx context.Context, b record.Batch, t Target) (
 // is durable, and Synced rises only after this.
 func (in inside) Flush() { in.log.flush() }
 
+// SyncSoon is Sync in the background. The log's watchers hear of its end.
+func (in inside) SyncSoon() { go in.log.syncOrRetry() }
+
 // Busy reports whether the disk has yet to answer for an append. The log's watchers are called when that ends.
 func (in inside) Busy() bool {
 	l := in.log

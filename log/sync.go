@@ -48,6 +48,10 @@ func (l *Log) syncOnTime() {
 	l.turns.take()
 	l.writer.timer = nil
 	l.turns.pass()
+	l.syncOrRetry()
+}
+
+func (l *Log) syncOrRetry() {
 	if logdir.NeverBegan(l.Sync()) { // any other failure stops the log, which is how its users hear of it
 		_ = l.inTurn(func() error {
 			l.stopTimer()

@@ -116,7 +116,7 @@ func (r *Replica) awaitNews(ctx context.Context, req FetchRequest) (FetchReply, 
 		}
 		reply := FetchReply{Epoch: req.Epoch, Offset: req.Offset, Request: req, Synced: r.log.Synced(), HighWatermark: r.term.isr.HighWatermark()}
 		reply.First, reply.End = r.log.Offsets()
-		reply.MustSync = !r.term.Sync.Lazy() && req.Synced < req.Offset
+		reply.MustSync = r.term.isr.MustSync(isr.Progress{End: req.Offset, Synced: req.Synced})
 		heard := r.term.isr.Heard(req.Follower)
 		switch {
 		case req.Reconcile:

@@ -127,7 +127,11 @@ func (r *Replica) beginTerm(l Leadership) error {
 	}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.isr = isr.New(r.cfg.Broker, r.progress(), r.log.Committed())
+	t.isr.InheritDurable()
 	l.configure(t.isr)
+	if r.awaitsOwnSync(t) {
+		r.writer.SyncSoon()
+	}
 	r.log.Commit(t.isr.HighWatermark())
 	r.term, r.history, r.settled = t, history, l.Handover || t.isr.ReachedEpoch()
 	return nil

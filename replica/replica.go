@@ -52,6 +52,8 @@ type Status struct {
 
 // A Replica is one copy of a partition. It is safe for concurrent use, but Lead, Follow and Close go one at a time.
 type Replica struct {
+	hiddenInside
+
 	cfg       Config
 	log       *log.Log
 	writer    writer
@@ -84,6 +86,7 @@ func Open(dir string, c Config) (*Replica, error) {
 		return nil, err
 	}
 	r := &Replica{cfg: c, log: l, writer: hidden.Of(l), logger: c.Log.Logger}
+	r.hiddenInside = hidden.New(inside{r})
 	if r.logger == nil {
 		r.logger = slog.New(slog.DiscardHandler)
 	}

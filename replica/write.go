@@ -13,6 +13,7 @@ import (
 type writer interface {
 	AppendDetached(ctx context.Context, b record.Batch, to log.Target) (first int64, err error)
 	Flush()
+	SyncSoon()
 	Busy() bool
 	AwaitWrites()
 }
@@ -62,11 +63,11 @@ func (r *Replica) admit(epoch int32) (t *term, alone bool, err error) {
 
 // watchDisk restarts the wait for the leader's own disk whenever that has answered, and ends it when nothing is left.
 func (r *Replica) watchDisk(t *term, now time.Time) {
-	answered := r.log.Synced()
-	if t.Sync.Lazy() {
+	answered, syncing := r.log.Synced(), r.awaitsOwnSync(t)
+	if t.Sync.Lazy() && !syncing {
 		_, answered = r.log.Offsets()
 	}
-	if t.appending == 0 && !r.writer.Busy() {
+	if t.appending == 0 && !syncing && !r.writer.Busy() {
 		t.waitedAt, r.stalled = time.Time{}, false
 	} else if answered > t.answered && !t.waitedAt.IsZero() {
 		t.waitedAt, r.stalled = now, false
@@ -96,7 +97,7 @@ func (r *Replica) AwaitCommit(ctx context.Context, epoch int32, next int64) erro
 		if err := r.takesWrites(epoch); err != nil {
 			return err
 		}
-		if stopped := r.log.Health().Stopped; stopped != nil && !r.term.Sync.Lazy() && r.log.Synced() < next {
+		if stopped := r.log.Health().Stopped; stopped != nil && (!r.term.Sync.Lazy() || r.awaitsOwnSync(r.term)) && r.log.Synced() < next {
 			return stopped
 		}
 		if err := r.commits.Wait(ctx, &r.mu); err != nil {

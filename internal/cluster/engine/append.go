@@ -45,6 +45,8 @@ func (a *Append) Start(ctx context.Context, p *Partition, b record.Batch, to par
 		a.cost, a.refusal = p.Admit(ctx, b, 0, a.Drains)
 	}
 	if a.refusal == nil {
+		// A transaction that is one ordinary batch has no marker to keep readers from what a power cut may take.
+		a.write.Durable = a.Admitted && !b.IsTransactional()
 		a.write.Start(ctx, p.leaders, b, leader.Target(to))
 	}
 }

@@ -39,6 +39,11 @@ type Machine struct {
 	epochStart int64
 	committed  int64
 
+	// Under a lazy policy too, the offsets below syncTo count only once they are synced. So do all, while the end of a
+	// durable append is not known.
+	syncTo   int64
+	expected int
+
 	rules     Rules
 	followers []follower
 	members   []int
@@ -102,6 +107,26 @@ func (m *Machine) Appended(own Progress, now time.Time) {
 	m.advance(now)
 }
 
+// InheritDurable follows New. It takes the uncommitted appends for durable ones: only the last leader knew which were.
+func (m *Machine) InheritDurable() {
+	if m.committed < m.own.End {
+		m.syncTo = m.own.End
+	}
+}
+
+// ExpectDurable comes before an append that counts only once it is synced, under any policy.
+func (m *Machine) ExpectDurable() { m.expected++ }
+
+// AppendedDurable follows that append, whether it was written or not.
+func (m *Machine) AppendedDurable(own Progress, now time.Time) {
+	m.expected--
+	m.syncTo = own.End
+	m.Appended(own, now)
+}
+
+// MustSync reports whether a replica has records that count only once it syncs them.
+func (m *Machine) MustSync(p Progress) bool { return m.safe(p) < p.End }
+
 // Fetched takes a follower's progress. It refuses one that is no replica, or an incarnation that has been replaced.
 func (m *Machine) Fetched(id int, incarnation int64, p Progress, now time.Time) bool {
 	f := m.follower(id)
@@ -142,7 +167,7 @@ func (m *Machine) LeastFirst() int64 {
 
 // safe is a replica's end as far as the sync policy is met.
 func (m *Machine) safe(p Progress) int64 {
-	if m.rules.Lazy {
+	if m.rules.Lazy && m.expected == 0 && p.Synced >= m.syncTo {
 		return p.End
 	}
 	return min(p.Synced, p.End)

@@ -38,6 +38,31 @@ func TestHighWatermarkIsTheLeastSafeEnd(t *testing.T) {
 	require.EqualValues(t, 7, m.HighWatermark())
 }
 
+func TestUnderALazyPolicyADurableAppendCountsOnlyOnceSynced(t *testing.T) {
+	lazy := rules
+	lazy.Lazy = true
+	m := New(0, Progress{End: 5}, 3)
+	m.InheritDurable()
+	m.SetMembers(all, []int{0, 1}, 1, lazy, at(0))
+	m.Appended(to(5), at(0))
+	m.Fetched(1, 1, Progress{End: 5}, at(0))
+	require.EqualValues(t, 3, m.HighWatermark(), "any append that the last leader left may be one")
+	m.Fetched(1, 1, to(5), at(0))
+
+	m.ExpectDurable()
+	m.Appended(to(6), at(0))
+	m.Fetched(1, 1, Progress{End: 6, Synced: 5}, at(0))
+	require.EqualValues(t, 5, m.HighWatermark())
+	m.AppendedDurable(to(6), at(0))
+	require.EqualValues(t, 5, m.HighWatermark())
+
+	m.Appended(Progress{End: 9, Synced: 6}, at(0))
+	m.Fetched(1, 1, Progress{End: 9, Synced: 6}, at(0))
+	require.EqualValues(t, 9, m.HighWatermark())
+	m.Fetched(2, 1, Progress{End: 9, Synced: 5}, at(0))
+	require.Nil(t, proposal(m, 0), "a joiner must sync it too")
+}
+
 func TestJoinerNeedsTheEpochsStartAsWellAsTheHighWatermark(t *testing.T) {
 	m := leading([]int{0, 1}, 100, 90)
 	m.Fetched(2, 1, to(90), at(0))

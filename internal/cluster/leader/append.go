@@ -28,6 +28,8 @@ type Target struct {
 type Append struct {
 	// Before, if it is set before Start, is asked before each write to the leader of an epoch, and may refuse it.
 	Before func(ctx context.Context, epoch int32) error
+	// Durable, if it is set before Start, keeps the batch from being committed until every in-sync replica has synced it.
+	Durable bool
 
 	tracker *Tracker
 	batch   record.Batch
@@ -50,7 +52,7 @@ type attempt struct {
 // Start writes a batch to the partition's leader, if it has one now. The batch's header is stamped in place, and its
 // memory is in use until Await returns.
 func (a *Append) Start(ctx context.Context, t *Tracker, b record.Batch, target Target) {
-	*a = Append{Before: a.Before, tracker: t, batch: b, target: target, live: attempt{first: -1}}
+	*a = Append{Before: a.Before, Durable: a.Durable, tracker: t, batch: b, target: target, live: attempt{first: -1}}
 	if len(b) < record.HeaderSize || target.Offset < 0 {
 		a.end(fmt.Errorf("%s: %w: a batch of %d bytes at offset %d", t.Key, record.ErrInvalid, len(b), target.Offset))
 	} else if l, _ := t.Current(false); l.Replica != nil && ctx.Err() == nil { // Await meets the error again

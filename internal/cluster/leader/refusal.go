@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/storage/derived"
 	"github.com/partlog/partlog/internal/storage/producers"
 	"github.com/partlog/partlog/log"
@@ -17,7 +18,7 @@ func (a *Append) appendTo(ctx context.Context, l Leader, to log.Target) (first i
 			return -1, err
 		}
 	}
-	if first, err = l.Append(ctx, a.batch, to); err == nil {
+	if first, err = a.appendOnce(ctx, l, to); err == nil {
 		return first, nil
 	}
 	if locked, ok := errors.AsType[*derived.Locked](err); ok {
@@ -25,10 +26,17 @@ func (a *Append) appendTo(ctx context.Context, l Leader, to log.Target) (first i
 			return -1, err
 		}
 		defer locked.Unlock()
-		first, err = l.Append(ctx, a.batch, to)
+		first, err = a.appendOnce(ctx, l, to)
 	}
 	if repeat, ok := errors.AsType[*producers.Repeat](err); ok {
 		return repeat.First, nil
 	}
 	return first, err
+}
+
+func (a *Append) appendOnce(ctx context.Context, l Leader, to log.Target) (first int64, err error) {
+	if a.Durable {
+		return hidden.Of(l.Replica).AppendDurable(ctx, a.batch, to)
+	}
+	return l.Append(ctx, a.batch, to)
 }
