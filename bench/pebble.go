@@ -36,14 +36,19 @@ func (l *pebbleLog) Append(b batch) error {
 	var prefixed [prefixSize + keySize]byte
 	for i := range b.len() {
 		key, value := split(b.at(i))
-		if l.partitions > 1 {
-			key = append(binary.BigEndian.AppendUint16(prefixed[:0], uint16(placeOf(key, l.partitions))), key...)
-		}
-		if err := pb.Set(key, value, nil); err != nil {
+		if err := pb.Set(l.placed(prefixed[:0], key), value, nil); err != nil {
 			return errors.Join(err, pb.Close())
 		}
 	}
 	return errors.Join(pb.Commit(l.write), pb.Close())
+}
+
+// placed puts a key behind its partition's prefix, in room if that is large enough.
+func (l *pebbleLog) placed(room, key []byte) []byte {
+	if l.partitions <= 1 {
+		return key
+	}
+	return append(binary.BigEndian.AppendUint16(room, uint16(placeOf(key, l.partitions))), key...)
 }
 
 // Settle leaves one sorted run, no log to replay and no compaction to run beside a timing.

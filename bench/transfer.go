@@ -23,6 +23,7 @@ const (
 	transferAccounts = 100_000
 	transferTime     = 2 * time.Second
 	openingBalance   = 1000
+	accountsACall    = 1000 // when they are opened
 )
 
 var sqliteDB = contender{"sqlite", peer, openSQLite}
@@ -55,14 +56,10 @@ func transferring(accounts int, length time.Duration) func(contender, config, da
 			if !ok {
 				return 0, errors.New("it keeps no balances")
 			}
-			opening := batch{size: keySize + 8}
-			for account := range accounts {
-				opening.bytes = append(append(opening.bytes, accountKey(account)...), encodeBalance(openingBalance)...)
-			}
-			changes := make([]atomic.Int64, accounts)
-			if err := e.Append(opening); err != nil {
+			if err := openAccounts(e, accounts); err != nil {
 				return 0, err
 			}
+			changes := make([]atomic.Int64, accounts)
 			if err := checkBalances(b, changes); err != nil { // which also warms each engine's index or cache
 				return 0, err
 			}
@@ -72,6 +69,17 @@ func transferring(accounts int, length time.Duration) func(contender, config, da
 			return rate, errors.Join(err, checkBalances(b, changes))
 		}), nil
 	}
+}
+
+func openAccounts(e engine, accounts int) (err error) {
+	for first := 0; first < accounts && err == nil; first += accountsACall {
+		opening := batch{size: keySize + 8}
+		for account := first; account < min(first+accountsACall, accounts); account++ {
+			opening.bytes = append(append(opening.bytes, accountKey(account)...), encodeBalance(openingBalance)...)
+		}
+		err = e.Append(opening)
+	}
+	return err
 }
 
 func transferUntil(b bank, changes []atomic.Int64, deadline time.Time) (int64, error) {
@@ -137,7 +145,7 @@ func (l *partLog) Transfer(from, to int) error {
 var accountLocks [transferAccounts]sync.Mutex
 
 func (l *pebbleLog) Balance(account int) (int64, error) {
-	value, closer, err := l.db.Get(accountKey(account))
+	value, closer, err := l.db.Get(l.placed(nil, accountKey(account)))
 	if err != nil {
 		return 0, err
 	}
@@ -156,7 +164,7 @@ func (l *pebbleLog) Transfer(from, to int) error {
 		return err
 	}
 	b := l.db.NewBatch()
-	err := errors.Join(b.Set(accountKey(from), encodeBalance(payer-1), nil), b.Set(accountKey(to), encodeBalance(payee+1), nil))
+	err := errors.Join(b.Set(l.placed(nil, accountKey(from)), encodeBalance(payer-1), nil), b.Set(l.placed(nil, accountKey(to)), encodeBalance(payee+1), nil))
 	if err == nil {
 		err = b.Commit(pebble.Sync)
 	}
