@@ -106,9 +106,9 @@ func (b wireBroker) cpuTime() (time.Duration, error) {
 		return 0, err
 	}
 	_, rest, _ := strings.Cut(string(stat), ") ")
-	var user, system time.Duration
+	var user, system int64
 	_, err = fmt.Sscan(strings.Join(strings.Fields(rest)[11:13], " "), &user, &system)
-	return (user + system) * 10 * time.Millisecond, err
+	return time.Duration(user+system) * 10 * time.Millisecond, err
 }
 
 func (b wireBroker) peakBytes() (int, error) {

@@ -3,6 +3,7 @@
 package partition
 
 import (
+	"sync"
 	"sync/atomic"
 
 	"github.com/partlog/partlog/internal/cluster/leader"
@@ -33,6 +34,7 @@ type Partition struct {
 	hiddenTracker
 	cfg     Config
 	leaders leader.Tracker
+	buffers sync.Pool // of *[]byte, for Get
 
 	recordsOut, bytesOut atomic.Int64
 }

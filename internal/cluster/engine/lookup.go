@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/partlog/partlog/internal/cluster/lookup"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/record"
@@ -14,7 +15,7 @@ import (
 
 // Lookup returns a key's newest committed value.
 func (t *Topic) Lookup(ctx context.Context, key []byte) (record.Record, error) {
-	r, found, err := t.Newest(ctx, key, true)
+	r, found, err := t.Newest(ctx, key, lookup.ToRead)
 	if err == nil && found && r.Value != nil {
 		return r, nil
 	}
@@ -24,9 +25,8 @@ func (t *Topic) Lookup(ctx context.Context, key []byte) (record.Record, error) {
 	return record.Record{Location: record.Location{Topic: t.Name, TopicID: t.ID, Offset: -1}}, err
 }
 
-// Newest returns the record that Lookup goes by, which may be a tombstone. If a later write to the key is undecided, it
-// waits for that, or else gives [lookup.ErrUndecided].
-func (t *Topic) Newest(ctx context.Context, key []byte, wait bool) (newest record.Record, found bool, err error) {
+// Newest returns the record that Lookup goes by, which may be a tombstone.
+func (t *Topic) Newest(ctx context.Context, key []byte, purpose lookup.Purpose) (newest record.Record, found bool, err error) {
 	if err := cmp.Or(t.Err(), t.engine.Registry.Refresh()); err != nil {
 		return newest, false, err
 	}
@@ -36,10 +36,10 @@ func (t *Topic) Newest(ctx context.Context, key []byte, wait bool) (newest recor
 	state, home := t.State(), -1
 	if state.routesByKey() {
 		if home, err = state.route(key, 0); err == nil {
-			newest, found, err = state.Partitions[home].keys.Find(ctx, key, wait)
+			newest, found, err = state.Partitions[home].keys.Find(ctx, key, purpose)
 		}
 		if found && err == nil {
-			newest, err = state.latestWhileAway(ctx, key, newest, wait)
+			newest, err = state.latestWhileAway(ctx, key, newest, purpose)
 		}
 		if found || err != nil {
 			return newest, found, err
@@ -50,7 +50,7 @@ func (t *Topic) Newest(ctx context.Context, key []byte, wait bool) (newest recor
 		if n == home {
 			continue
 		}
-		r, ok, err := s.keys.Find(ctx, key, wait)
+		r, ok, err := s.keys.Find(ctx, key, purpose)
 		if err != nil {
 			return newest, false, err
 		}
@@ -64,14 +64,14 @@ func (t *Topic) Newest(ctx context.Context, key []byte, wait bool) (newest recor
 
 // latestWhileAway is for a key that adding partitions has moved away from its own and back: what it finds at home may
 // then be older than what was written meanwhile.
-func (s *TopicState) latestWhileAway(ctx context.Context, key []byte, newest record.Record, wait bool) (record.Record, error) {
+func (s *TopicState) latestWhileAway(ctx context.Context, key []byte, newest record.Record, purpose lookup.Purpose) (record.Record, error) {
 	home, wasHome := newest.Partition, false
 	for _, count := range s.GrownFrom {
 		n := s.Partitioner.Route(partition.Route{Key: key, Partitions: count})
 		if wasHome = wasHome || n == home; !wasHome || n == home || n < 0 {
 			continue
 		}
-		if r, found, err := s.Partitions[n].keys.Find(ctx, key, wait); err != nil {
+		if r, found, err := s.Partitions[n].keys.Find(ctx, key, purpose); err != nil {
 			return newest, err
 		} else if found && (r.Time.After(newest.Time) || r.Time.Equal(newest.Time) && newest.Partition != home) {
 			newest = r

@@ -29,6 +29,7 @@ type Index struct {
 
 	// For each hash among the keys of the offsets from low to high, the newest offset. An entry below low means nothing.
 	offsets map[uint64]int64
+	made    int64 // the pool's clock when offsets was made, which no other map shares
 	low     int64
 	high    record.Position
 	open    map[uint64][]openWrite // by hash: the records below high that are not in offsets yet
@@ -36,19 +37,40 @@ type Index struct {
 
 // A probe is what an index knows of a key at one moment.
 type probe struct {
-	offset     int64 // -1: it is not from low to high
-	first, low int64
-	high       record.Position
-	open       []openWrite // those after offset
-	tables     []*table
-	covered    int64 // by the tables
+	listed
+	first   int64
+	high    record.Position
+	open    []openWrite // those after offset
+	tables  []*table
+	covered int64 // by the tables
 }
 
-// Find returns the key's newest committed record, which may be a tombstone. If a later write to the key is undecided,
-// it waits for that, or else gives ErrUndecided.
-func (x *Index) Find(ctx context.Context, key []byte, wait bool) (r record.Record, found bool, err error) {
-	hash := x.pool.hash(key)
+// listed is what a map says of a key. While that stays the same, the key has no newer committed record.
+type listed struct {
+	epoch     int32 // a repair, which may take a record, begins another
+	made, low int64
+	offset    int64 // -1: it is not from low to high
+}
+
+// A Purpose says why a key's record is wanted.
+type Purpose uint8
+
+const (
+	// ToRead waits if a later write to the key is undecided.
+	ToRead Purpose = iota
+	// ToCheck gives ErrUndecided instead. Its record may have only a location, a time, and an empty value.
+	ToCheck
+)
+
+// Find returns the key's newest committed record, which may be a tombstone.
+func (x *Index) Find(ctx context.Context, key []byte, purpose Purpose) (r record.Record, found bool, err error) {
+	hash, wait := x.pool.hash(key), purpose == ToRead
 	p, err := x.probeDecided(ctx, hash, wait)
+	if err == nil && purpose == ToCheck {
+		if r, ok := x.pool.recent.recall(hash, key, p); ok {
+			return r, true, nil
+		}
+	}
 	for err == nil {
 		scanTo := p.low
 		if p.offset >= 0 {
@@ -56,6 +78,7 @@ func (x *Index) Find(ctx context.Context, key []byte, wait bool) (r record.Recor
 			switch scanTo = p.first; {
 			case err == nil && r.Epoch > p.high.Epoch, lost(err): // the log has changed since
 			case err == nil && bytes.Equal(r.Key, key):
+				x.pool.recent.note(hash, &r, p)
 				return r, true, nil
 			case err == nil: // another key has its hash
 				scanTo = p.offset
@@ -73,6 +96,9 @@ func (x *Index) Find(ctx context.Context, key []byte, wait bool) (r record.Recor
 		before, intact := p, err == nil
 		if p, err = x.probeDecided(ctx, hash, wait); err == nil && intact && p.offset == before.offset && p.low <= before.high.Offset {
 			if err = x.partition.Check(ctx, before.high); err == nil && (!found || r.Offset >= p.first) {
+				if found {
+					x.pool.recent.note(hash, &r, before)
+				}
 				return r, found, nil
 			} else if lost(err) {
 				err = nil
@@ -94,7 +120,7 @@ func (x *Index) probe(ctx context.Context, hash uint64) (probe, error) {
 	}
 	defer x.lock.Unlock()
 	first, err := x.update(ctx)
-	p := probe{offset: -1, first: first, low: x.low, high: x.high, tables: x.tables, covered: x.covered}
+	p := probe{listed: listed{epoch: x.leader.Epoch, made: x.made, low: x.low, offset: -1}, first: first, high: x.high, tables: x.tables, covered: x.covered}
 	if offset, ok := x.offsets[hash]; ok && offset >= max(first, x.low) {
 		p.offset = offset
 	}
@@ -121,6 +147,7 @@ func (x *Index) update(ctx context.Context) (int64, error) {
 		}
 		if x.offsets == nil {
 			x.offsets, x.open, x.low, x.high = map[uint64]int64{}, map[uint64][]openWrite{}, next.Offset, next
+			x.made = x.pool.clock.Add(1)
 			x.pool.add(x)
 		}
 		// What was read may lack a key that the cleaner took for the sake of a record past high. It only goes by

@@ -55,7 +55,7 @@ func (r *rig) compact() {
 func (r *rig) check(key int) (read int64) {
 	r.t.Helper()
 	before := r.partition.Traffic().RecordsOut
-	got, found, err := r.Find(r.t.Context(), fmt.Append(nil, key), true)
+	got, found, err := r.Find(r.t.Context(), fmt.Append(nil, key), ToRead)
 	require.NoError(r.t, err)
 	first, _ := r.replica.Log().Offsets()
 	offset, written := r.newest[key]

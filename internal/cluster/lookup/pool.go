@@ -25,6 +25,7 @@ type Pool struct {
 	fileHash func(key []byte) keyindex.Hash
 	keys     atomic.Int64
 	clock    atomic.Int64
+	recent   recent
 
 	mu      sync.Mutex
 	indexes map[*Index]struct{} // those that hold a map

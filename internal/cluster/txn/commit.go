@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/partlog/partlog/internal/cluster/engine"
+	"github.com/partlog/partlog/internal/cluster/lookup"
 	"github.com/partlog/partlog/internal/cluster/txnstate"
 	"github.com/partlog/partlog/internal/storage/producers"
 	"github.com/partlog/partlog/internal/topicpart"
@@ -36,7 +37,7 @@ func (c *Coordinator) Commit(ctx context.Context, tx Tx) ([]record.Location, err
 		}
 		// The other transaction may be a client's that needs our keys in order to end, so the wait holds no lock.
 		if other, ok := errors.AsType[undecided](err); ok {
-			_, _, err = other.home.Topic.Newest(ctx, other.Key, true)
+			_, _, err = other.home.Topic.Newest(ctx, other.Key, lookup.ToRead)
 		}
 		if err != nil && !errors.Is(err, errOvertaken) {
 			return tx.Unwritten(), err

@@ -69,7 +69,7 @@ func (p *plan) check(ctx context.Context) (err error) {
 	var lazy syncs
 	for _, x := range p.expects {
 		t := x.home.Topic
-		r, found, err := t.Newest(ctx, x.Key, false)
+		r, found, err := t.Newest(ctx, x.Key, lookup.ToCheck)
 		if errors.Is(err, lookup.ErrUndecided) {
 			return undecided{x}
 		} else if err != nil {
