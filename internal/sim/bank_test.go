@@ -19,7 +19,9 @@ const (
 	accounts      = 6
 )
 
-func isBanks(topic string) bool { return topic == accountsTopic || topic == receiptsTopic }
+func isBanks(topic string) bool {
+	return topic == accountsTopic || topic == receiptsTopic || topic == noticesTopic
+}
 
 // A bank moves money between accounts that start empty, so their total is always 0. Each transfer writes both balances and
 // a receipt, whose key is its idempotency key.
@@ -46,7 +48,7 @@ func (p *plan) addBank() {
 	c := &p.bank.config
 	c.MaxAge, c.MaxBytes, c.UntilConsumedBy, c.Compact = 0, 0, nil, d.oneIn(2)
 	if p.maxDiskBytes > 0 {
-		p.maxDiskBytes += int64(2*c.Partitions*c.Replicas*32+p.brokers*32) << 10
+		p.maxDiskBytes += int64(3*c.Partitions*c.Replicas*32+p.brokers*32) << 10
 	}
 	p.operationMix = slices.Concat(p.operationMix, slices.Repeat([]operation{transferMoney}, 160),
 		slices.Repeat([]operation{countMoney, followReceipt}, 25), []operation{backUpBank, backUpBank, backUpBank})
@@ -190,7 +192,7 @@ func (b *bank) audit(cluster *partlog.Cluster, before tick) error {
 	defer cancel()
 	var stored, due [accounts]int
 	written := map[int]bool{}
-	for _, name := range slices.DeleteFunc(cluster.Topics(), func(name string) bool { return !isBanks(name) }) {
+	for _, name := range slices.DeleteFunc(cluster.Topics(), func(name string) bool { return !isBanks(name) || name == noticesTopic }) {
 		topic, err := cluster.Topic(name)
 		if err != nil {
 			return err
@@ -231,6 +233,7 @@ func (w *world) closeBooks() {
 	if err := w.bank.audit(w.life.Cluster.Cluster, w.begin()); err != nil {
 		w.failf("the bank: %v", err)
 	}
+	w.awaitNotices()
 }
 
 var backUpBank = operation{"Backup of the bank", func(c *client) error {
@@ -252,22 +255,36 @@ var backUpBank = operation{"Backup of the bank", func(c *client) error {
 	if c.locked(func() { lostPower = readOnly && slices.Max(c.cuts) > c.asked }); lostPower {
 		return nil
 	}
-	disk := c.w.disk.Clone()
-	disk.PowerCut("/", nil)
-	disk.Revive("/")
-	restored, err := partlog.Open(dir, partlog.Options{FS: disk, ReadOnly: c.oneIn(2)})
-	if err == nil {
-		err = errors.Join(c.w.bank.audit(restored, c.asked), restored.Close())
-	}
-	if c.w.count("backups of the bank audited", 1); err != nil {
-		c.failf("%s, made with ReadOnly %t: %v", dir, readOnly, err)
-	}
+	c.auditBackup(dir, readOnly)
 	return nil
 }}
 
+// auditBackup checks the bank and its pipeline in a backup, if the run has them.
+func (c *client) auditBackup(dir string, ofReadOnly bool) {
+	b := c.w.bank
+	if b == nil {
+		return
+	}
+	disk, runs := c.w.disk.Clone(), c.oneIn(2)
+	disk.PowerCut("/", nil)
+	disk.Revive("/")
+	restored, err := partlog.Open(dir, partlog.Options{FS: disk, ReadOnly: !runs})
+	if err == nil {
+		_, err = unnoticed(restored)
+		if err = errors.Join(err, b.audit(restored, c.asked)); err == nil && runs {
+			err = b.finishNotices(restored, c.dice)
+			c.w.count(noticesResumed, 1)
+		}
+		err = errors.Join(err, restored.Close())
+	}
+	if c.w.count("backups of the bank audited", 1); err != nil {
+		c.failf("%s, made with ReadOnly %t: %v", dir, ofReadOnly, err)
+	}
+}
+
 // The other faults that aim at a topic never choose the bank's.
 var disturbBank = fault{"bank disturbed", func(w *world, d dice) {
-	name, config := pick(d, accountsTopic, receiptsTopic), w.bank.config
+	name, config := pick(d, accountsTopic, receiptsTopic, noticesTopic), w.bank.config
 	if _, err := w.life.Topic(name); err != nil {
 		return
 	}

@@ -55,6 +55,12 @@ func (w *world) startClients() {
 			l.actors.Go(func() { w.member(l, g, d) })
 		}
 	}
+	if w.bank != nil {
+		for range 2 {
+			d := w.dice.fork()
+			l.actors.Go(func() { w.notifier(l, d) })
+		}
+	}
 }
 
 // dispatch hands operations to the clients in turn. One that has a long backlog gets no more.

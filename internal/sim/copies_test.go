@@ -29,6 +29,7 @@ var backup = operation{"Backup", func(c *client) error {
 	if err := c.checkCopy(dir, partlog.Options{FS: disk}); err != nil {
 		c.failf("%s: %v", dir, err)
 	}
+	c.auditBackup(dir, false)
 	return nil
 }}
 

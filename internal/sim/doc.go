@@ -18,6 +18,9 @@
 // or wiped or a side file that the disk refused to write, and only until that is mended. Verify and StartBroker may also
 // name a disk that a fault has failed or stalled.
 //
+// One seed in three has a bank, whose transfers are transactions, and a pipeline that emits a notice for each. The total
+// must hold and no notice may be lost or repeated, also in each backup, where the pipeline is run to its end.
+//
 // Every fourth seed also fills a budget while its handlers fail, and then it must drain with no help.
 //
 // Plain go test runs a few seconds of each test. For more:

@@ -35,6 +35,7 @@ var readOnlyBackup = operation{"Backup read-only", func(c *client) error {
 	if c.locked(func() { cut = slices.Max(c.cuts) > c.asked }); cut { // it reads one broker's disk, which may be the one that lost power
 		return nil
 	}
+	c.auditBackup(dir, true)
 	if err = c.checkCopy(dir, partlog.Options{FS: disk}); err == nil {
 		err = c.runOn(dir, partlog.Options{FS: disk})
 	}

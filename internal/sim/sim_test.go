@@ -41,7 +41,7 @@ func TestSimulationKeepsEveryPromise(t *testing.T) {
 	}
 	t.Logf("%d seeds from %d in %v\n%s", seeds, first, time.Since(began).Round(time.Millisecond), total)
 	if seeds >= 100 && !t.Failed() {
-		for _, name := range []string{restoredAndRunOn, groupsResumed, keysChecked, journalWraps, journalReplays, outboxFilled, outboxLetter} {
+		for _, name := range []string{restoredAndRunOn, groupsResumed, keysChecked, journalWraps, journalReplays, outboxFilled, outboxLetter, noticesResumed} {
 			require.Positive(t, total[name], name)
 		}
 		for _, f := range everyFault {
