@@ -13,6 +13,7 @@ import (
 	"github.com/partlog/partlog/internal/cluster/engine"
 	"github.com/partlog/partlog/internal/cluster/feed"
 	"github.com/partlog/partlog/internal/cluster/leader"
+	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/storage/datadir"
 	"github.com/partlog/partlog/partition"
@@ -25,12 +26,15 @@ const (
 	unfinished = "unfinished"
 
 	exportReadBytes = 1 << 20
+	// mostExports bounds how often an export begins again.
+	mostExports = 20
 )
 
 // Export writes a topic into dir, which must be missing or empty, as one folder for each partition: <topic>-0,
 // <topic>-1 and so on. A Kafka broker adopts them with their offsets and times. They hold what was committed when the
-// call began; writers can go on meanwhile, while retention and compaction wait. A read-only cluster cannot hold them: if
-// compaction overtakes it, it exports later records too, so that no key is missed, and if retention does, it fails.
+// call began, and each transaction whole or not at all. Writers can go on meanwhile, while retention and compaction
+// wait. A read-only cluster cannot hold those two: if compaction overtakes it, it exports later records too, so that no
+// key is missed, and if retention does, it fails.
 //
 // After an error dir is as it was. After a crash it holds a folder named "unfinished", and should be deleted.
 func Export(ctx context.Context, t *partlog.Topic, dir string) error {
@@ -55,18 +59,32 @@ type exporter struct {
 type extent struct {
 	*partition.Partition
 	first record.Position
-	end   *feed.End
+	end   *feed.End // as the export began
+	cut   cut       // at or after that
 }
 
 func (e *exporter) export(ctx context.Context, t *engine.Topic) (err error) {
 	defer t.Engine().Cleanup.Hold()()
+	for range mostExports {
+		if err = e.try(ctx, t); !errors.Is(err, errExportOvertaken) {
+			break
+		}
+	}
+	return err
+}
+
+func (e *exporter) try(ctx context.Context, t *engine.Topic) (err error) {
+	e.made = nil
 	var extents []extent
 	for _, p := range t.Readers() {
 		first, end, err := feed.Bounds(ctx, p)
 		if err != nil {
 			return err
 		}
-		extents = append(extents, extent{p, first, end})
+		extents = append(extents, extent{p, first, end, cut{Position: end.Position}})
+	}
+	if err := keepTransactionsWhole(ctx, t.Engine(), extents); err != nil {
+		return err
 	}
 	defer func() {
 		if err != nil {
@@ -77,7 +95,7 @@ func (e *exporter) export(ctx context.Context, t *engine.Topic) (err error) {
 		return err
 	}
 	for _, x := range extents {
-		if err := e.write(ctx, x); err != nil {
+		if err := e.write(ctx, t.Engine(), x); err != nil {
 			return err
 		}
 		if err := x.end.CheckTombstones(t.State().Settings.TombstoneAge); err != nil && t.Engine().Registry.ReadOnly() {
@@ -113,7 +131,7 @@ func (e *exporter) mkdir(dir string) error {
 	return e.fs.SyncDir(filepath.Dir(dir))
 }
 
-func (e *exporter) write(ctx context.Context, x extent) error {
+func (e *exporter) write(ctx context.Context, in *engine.Engine, x extent) error {
 	w := folderWriter{fs: e.fs, dir: filepath.Join(e.dir, unfinished, x.String()), segmentBytes: e.segmentBytes}
 	defer w.abort()
 	if err := e.mkdir(w.dir); err != nil {
@@ -123,12 +141,12 @@ func (e *exporter) write(ctx context.Context, x extent) error {
 	if err := w.begin(x.first.Offset); err != nil {
 		return err
 	}
-	for at := x.first; at.Offset < x.end.Offset; {
+	for at := x.first; at.Offset < x.cut.Offset; {
 		// This waits out a failover, and notices one that has lost records.
-		if err := x.Check(ctx, x.end.Position); err != nil {
+		if err := x.Check(ctx, x.cut.Position); err != nil {
 			return err
 		}
-		got, err := x.Fetch(at, x.end.Offset, exportReadBytes)
+		got, err := x.Fetch(at, x.cut.Offset, exportReadBytes)
 		if err == nil {
 			x.end.Note(at.Offset, got)
 			err = x.copy(&w, got.Batches)
@@ -138,16 +156,29 @@ func (e *exporter) write(ctx context.Context, x extent) error {
 		}
 		if got.Next > at.Offset {
 			at.Offset, at.Epoch = got.Next, got.Epoch
-		} else if err := (*hidden.Of(x.Partition)).AwaitOutcome(ctx, leader.AnyProducer, at.Offset); err != nil {
+		} else if err := x.leaders().AwaitOutcome(ctx, leader.AnyProducer, at.Offset); err != nil {
 			return err
 		}
-		if at.Offset >= x.end.Offset {
-			if _, err := x.end.Extend(ctx); err != nil {
+		if at.Offset >= x.cut.Offset {
+			if err := x.extend(ctx, in); err != nil {
 				return err
 			}
 		}
 	}
-	return w.finish(x.end.Offset)
+	return w.finish(x.cut.Offset)
+}
+
+// extend moves the cut if compaction has overtaken the export. With transactions, all the cuts would have to move.
+func (x *extent) extend(ctx context.Context, in *engine.Engine) error {
+	if moved, err := x.end.Extend(ctx); !moved {
+		return err
+	}
+	x.cut.Position = x.end.Position
+	decisions, err := in.Internal(ctx, registry.TransactionsTopic, false)
+	if decisions != nil && anyProducers(ctx, *x) {
+		return errExportOvertaken
+	}
+	return err
 }
 
 func (x extent) copy(w *folderWriter, batches []byte) error {
@@ -155,6 +186,9 @@ func (x extent) copy(w *folderWriter, batches []byte) error {
 		b, rest, err := record.Cut(batches)
 		if err != nil {
 			return err
+		}
+		if batches = rest; x.cut.omits(b) {
+			continue
 		}
 		if b.ProducerID() >= 0 { // its marker stays behind, and its producer is unknown there
 			b, err = record.Filter(b, x.Config().Codecs, time.Time{}, func(*record.Record) bool { return true })
@@ -167,7 +201,6 @@ func (x extent) copy(w *folderWriter, batches []byte) error {
 		if err != nil {
 			return err
 		}
-		batches = rest
 	}
 	return nil
 }

@@ -116,6 +116,7 @@ func TestRealBrokerServesAnExport(t *testing.T) {
 	for _, codec := range codecs {
 		topics[codec.String()] = partlog.TopicConfig{Partitions: 2, Compression: codec}
 	}
+	topics["transacted"], topics["transacted-compacted"] = partlog.TopicConfig{Partitions: 2}, partlog.TopicConfig{Partitions: 2, Compact: true}
 	for name, cfg := range topics {
 		ensure(t, local.Cluster, name, cfg)
 		k.create(name, cfg.Partitions)
@@ -124,10 +125,16 @@ func TestRealBrokerServesAnExport(t *testing.T) {
 		local = local.PowerCut() // so that our epochs pass the broker's
 		for _, rs := range batches {
 			for name := range topics {
-				produce(t, local, name, rs...)
+				if !strings.HasPrefix(name, "transacted") {
+					produce(t, local, name, rs...)
+				}
 			}
+			_, err := local.Transact(t.Context(), partlog.Tx{Then: []partlog.Write{{Topic: "transacted", Records: rs}, {Topic: "transacted-compacted", Records: rs}}})
+			require.NoError(t, err)
 		}
+		abortOne(t, local.Cluster, "transacted", "transacted-compacted") // so the logs also end with markers
 	}
+	require.Len(t, stored(t, local.Cluster, "transacted"), 600)
 	require.NoError(t, local.Maintain(t.Context()))
 	require.Less(t, len(stored(t, local.Cluster, "compacted")), 200)
 	embedded{local.Cluster, t}.deleteBefore("plain", 13)
@@ -150,7 +157,9 @@ func TestRealBrokerServesAnExport(t *testing.T) {
 			require.NoError(t, err)
 			require.Equal(t, bounds(t, local.Cluster, name, n), [2]int64{first, end}, name)
 		}
-		require.Equal(t, stored(t, local.Cluster, name), k.served(name), name)
+		if !strings.HasPrefix(name, "transacted") { // served needs a record at the end
+			require.Equal(t, stored(t, local.Cluster, name), k.served(name), name)
+		}
 		// New records follow on, in the partitions and at the offsets that they would have had here.
 		produce(t, local, name, numbered(0, 7)...)
 		produce(t, k, name, numbered(0, 7)...)

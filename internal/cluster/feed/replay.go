@@ -45,14 +45,23 @@ func (c *Cursor) Await(ctx context.Context, end int64) (int64, error) {
 // Replay visits every record up to the high watermark as of the call, but for the aborted ones, or fails. It waits for no
 // transaction: open is the record's producer if that is undecided, and otherwise -1.
 func Replay(ctx context.Context, p *partition.Partition, visit func(r *record.Record, open int64) error) error {
+	_, err := ReplayFrom(ctx, p, 0, visit)
+	return err
+}
+
+// ReplayFrom is Replay for the offsets from one on. It returns where to go on.
+func ReplayFrom(ctx context.Context, p *partition.Partition, from int64, visit func(r *record.Record, open int64) error) (next int64, err error) {
 	first, end, err := Bounds(ctx, p)
 	if err != nil {
-		return err
+		return from, err
+	}
+	if from > first.Offset {
+		first = record.Position{Offset: from}
 	}
 	cursor := NewCursor(p, first)
 	cursor.IncludeOpen()
 	var r record.Record
-	return cursor.ReadTo(ctx, end, func() (bool, error) {
+	err = cursor.ReadTo(ctx, end, func() (bool, error) {
 		ok, err := cursor.Fill()
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return false, err
@@ -64,4 +73,5 @@ func Replay(ctx context.Context, p *partition.Partition, visit func(r *record.Re
 		}
 		return ok, nil
 	})
+	return cursor.Position().Offset, err
 }
