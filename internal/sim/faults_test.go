@@ -113,6 +113,7 @@ var crash = onBroker("broker crash", func(w *world, d dice, broker int) {
 			w.midCall(d, brokerDir(broker), func() { w.disk.PowerCut(brokerDir(broker), torn) })
 		}
 		w.crash(broker)
+		w.disk.Revive(brokerDir(broker)) // Crash does nothing to a broker that has yet to start
 	}, broker)
 })
 
