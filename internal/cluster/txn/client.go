@@ -28,6 +28,7 @@ type client struct {
 	appending int
 	appended  wake.Signal
 	timer     *time.Timer
+	admitted  int64 // the budget's cost of the transaction's markers, which are never refused
 }
 
 // InitProducer answers Kafka's InitProducerId. With no name the producer is only idempotent.
@@ -68,8 +69,35 @@ func (c *Coordinator) AddPartitions(ctx context.Context, name string, p producer
 		if !changed {
 			return err
 		}
+		if err := c.admitMarkers(ctx, cl, partitions); err != nil {
+			return err
+		}
 		return c.change(ctx, cl, next)
 	})
+}
+
+// admitMarkers reserves room for a marker in each partition that is new to the transaction, or in none.
+func (c *Coordinator) admitMarkers(ctx context.Context, cl *client, partitions []*engine.Partition) (err error) {
+	var total, cost int64
+	for i := 0; c.engine.Budget != nil && i < len(partitions) && err == nil; i++ {
+		if p := partitions[i]; cl.entry.Admit(cl.entry.Producer, p.Key) != nil {
+			cost, err = p.Admit(ctx, cl.entry.Marker().Batch(time.Now(), time.Time{}), 0, false)
+			total += cost
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if cl.admitted += total; err != nil {
+		c.settleMarkers(cl, total)
+	}
+	return err
+}
+
+// settleMarkers needs the mutex.
+func (c *Coordinator) settleMarkers(cl *client, cost int64) {
+	if cl.admitted -= cost; cost > 0 {
+		c.engine.Budget.Settle(cost)
+	}
 }
 
 // End answers Kafka's EndTxn, once the markers are durable. It first waits for the producer's appends that have started.
@@ -149,6 +177,7 @@ func (c *Coordinator) catchUp(ctx context.Context, cl *client) error {
 		}
 		c.mu.Lock()
 		cl.entry = cl.entry.Complete()
+		c.settleMarkers(cl, cl.admitted)
 		c.mu.Unlock()
 	}
 	if next, expired := cl.entry.Expire(time.Now()); expired {
@@ -234,6 +263,7 @@ func (c *Coordinator) restore(e txnstate.Entry) {
 
 func (c *Coordinator) forget(cl *client) {
 	cl.disarm()
+	c.settleMarkers(cl, cl.admitted)
 	delete(c.clients, cl.entry.Name)
 	delete(c.byID, cl.entry.Producer.ID)
 }

@@ -111,3 +111,21 @@ func TestIdleEntriesAreForgotten(t *testing.T) {
 		require.ErrorIs(t, old.tryEnd(abort), txnstate.ErrUnknownProducer)
 	})
 }
+
+func TestTheBudgetAdmitsAClientsMarkers(t *testing.T) {
+	const limit = 256 << 10
+	withRig(t, partlog.Options{MaxDiskBytes: limit}, plain, func(t *testing.T, r rig) {
+		open, empty := r.client("open").write("t", "a=1"), r.client("empty")
+		r.Fill()
+		var err error
+		for range limit / producers.MarkerBytes {
+			if err = r.coordinator().AddPartitions(t.Context(), empty.name, empty.producer, r.partition("t")); err != nil {
+				break
+			}
+			empty.end(commit)
+		}
+		require.ErrorIs(t, err, partlog.ErrDiskFull)
+		open.end(commit)
+		require.LessOrEqual(t, r.Size(clustertest.MemDir), int64(limit))
+	})
+}
