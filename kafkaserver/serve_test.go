@@ -194,7 +194,8 @@ func TestReadOnlyChangesNothing(t *testing.T) {
 		}
 		byUse := new(partlog.TopicConfig)
 		for _, r := range []*rig{rigOn(t, c, kafkaserver.Config{ReadOnly: true, AutoCreate: byUse}), rigOn(t, beside, kafkaserver.Config{AutoCreate: byUse})} {
-			before := r.config("t")
+			synctest.Wait()
+			before := clustertest.Snapshot(t, disk, clustertest.MemDir)
 			for _, req := range append(wire.OneOfEach("t", "g"), wire.Init("")) {
 				if slices.Contains(reads, kmsg.Key(req.Key())) {
 					r.ok(req)
@@ -204,7 +205,7 @@ func TestReadOnlyChangesNothing(t *testing.T) {
 			}
 			r.refuses(kerr.UnknownTopicOrPartition, wire.Metadata("new", true))
 			require.Equal(t, []string{"t"}, c.Topics())
-			require.Equal(t, before, r.config("t"))
+			require.Equal(t, before, clustertest.Snapshot(t, disk, clustertest.MemDir))
 			require.EqualValues(t, 2, r.committed("g").Offset)
 			require.Equal(t, []string{"a", "b"}, valuesIn(t, r.fetch(wire.Fetch("t", 0, 0)).RecordBatches)[:2])
 

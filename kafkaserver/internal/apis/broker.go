@@ -25,9 +25,6 @@ import (
 // nodeID is the one broker that clients see.
 const nodeID = 1
 
-// maxInflating bounds the memory of compressed batches that are being checked: each may inflate to 128 MiB.
-const maxInflating = 2
-
 // Config is the part of kafkaserver.Config that requests depend on.
 type Config struct {
 	Advertise  string
@@ -45,14 +42,14 @@ type Broker struct {
 	groups       *coordinator.Coordinator
 	apis         map[kmsg.Key]api
 
-	decoding, inflating *semaphore.Weighted
+	working, inflating, reading *semaphore.Weighted
 }
 
 // Open returns a broker, which must be closed once its sessions have ended.
 func Open(e *engine.Engine, c Config) (*Broker, error) {
 	b := &Broker{
 		Config: c, engine: e, controller: hidden.Shelved[controller.Controller](&e.Above), transactions: txn.Of(e), apis: allAPIs(),
-		decoding: semaphore.NewWeighted(maxRequestBytes), inflating: semaphore.NewWeighted(maxInflating),
+		working: semaphore.NewWeighted(workBytes), inflating: semaphore.NewWeighted(maxInflating), reading: semaphore.NewWeighted(maxReading),
 	}
 	b.ReadOnly = c.ReadOnly || e.Registry.ReadOnly()
 	if c.AutoCreate != nil {
@@ -114,19 +111,6 @@ func uuid(id int64) (u [16]byte) {
 func (b *Broker) clusterID() string {
 	id := uuid(b.engine.Registry.View().FirstID)
 	return base64.RawURLEncoding.EncodeToString(id[:])
-}
-
-// topicByID returns nil if users can see no such topic.
-func (b *Broker) topicByID(id [16]byte) *engine.Topic {
-	for _, t := range b.engine.Topics() {
-		if uuid(t.ID) != id {
-			continue
-		}
-		if visible, _ := b.engine.Topic(t.Name); visible == t { // the caller says that there is none
-			return t
-		}
-	}
-	return nil
 }
 
 // partition finds only what users can see, so no request reaches an internal topic.

@@ -68,6 +68,9 @@ func (c *call) offsetCommit(req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetComm
 func (c *call) offsetFetch(req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFetchResponse) {
 	defer c.limit(leaderWait)()
 	stale := c.groups.Refresh(c.ctx)
+	if !c.takeTurn() {
+		return
+	}
 	if req.Version < 8 {
 		resp.Topics, resp.ErrorCode = c.commitsOf(req.Group, req.Topics, req.RequireStable, stale)
 		return

@@ -39,6 +39,9 @@ func sourceOf(e settings.Entry) kmsg.ConfigSource {
 }
 
 func (c *call) describeConfigs(req *kmsg.DescribeConfigsRequest, resp *kmsg.DescribeConfigsResponse) {
+	if !c.takeTurn() {
+		return
+	}
 	asked, _ := distinct(req.Resources, func(r kmsg.DescribeConfigsRequestResource) resource { return resource{r.ResourceType, r.ResourceName} })
 	for _, q := range asked {
 		entries, err := c.settingsOf(resource{q.ResourceType, q.ResourceName})

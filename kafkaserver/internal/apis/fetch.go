@@ -26,14 +26,19 @@ type fetch struct {
 	committedOnly bool
 	maxBytes      int
 	sources       []source
+	headerBytes   int // of the response, at most
 
 	bytes  int  // of the batches in the response
-	failed bool // a partition has an error, which is not held back
+	spent  int  // those, and the ones that were read and did not fit
+	failed bool // a partition has an error that waiting does not mend
 	full   bool // there is more to read than fits
 }
 
 type source struct {
-	kmsg.FetchRequestTopicPartition
+	number, epoch int32
+	offset        int64
+	maxBytes      int
+
 	partition *engine.Partition // nil if it is missing
 	missing   error
 	out       *kmsg.FetchResponseTopicPartition
@@ -45,25 +50,39 @@ func (c *call) fetch(req *kmsg.FetchRequest, resp *kmsg.FetchResponse) {
 		return
 	}
 	f := &fetch{call: c, committedOnly: req.IsolationLevel == readCommitted, maxBytes: min(max(int(req.MaxBytes), 0), maxFetchBytes)}
-	wanted, headers := 0, 64
-	resp.Topics = make([]kmsg.FetchResponseTopic, len(req.Topics))
-	for i, t := range req.Topics {
-		outs := make([]kmsg.FetchResponseTopicPartition, len(t.Partitions))
-		resp.Topics[i] = kmsg.FetchResponseTopic{Topic: t.Topic, Partitions: outs}
-		headers += 8 + len(t.Topic) + 64*len(outs)
-		for j, q := range t.Partitions {
-			p, err := c.partition(t.Topic, q.Partition)
-			if err == nil && p.Reader.Config().Poll != nil { // or an offset that the writer has just reached is out of range
+	f.plan(req.Topics, resp)
+	if c.hangUp = f.run(int(req.MinBytes), min(millis(req.MaxWaitMillis), maxFetchWait)); c.hangUp == nil {
+		c.exchange.Grow(f.headerBytes + f.bytes)
+	}
+}
+
+// plan lays out the response, with one source for each partition. So a fetch that waits, which has no missing ones, is no
+// larger than the cluster.
+func (f *fetch) plan(topics []kmsg.FetchRequestTopic, resp *kmsg.FetchResponse) {
+	seen, wanted := map[*engine.Partition]bool{}, 0
+	f.headerBytes = 64
+	for _, t := range topics {
+		first := len(f.sources)
+		for _, q := range t.Partitions {
+			p, err := f.partition(t.Topic, q.Partition)
+			if err == nil && seen[p] {
+				continue
+			}
+			if seen[p] = true; err == nil && p.Reader.Config().Poll != nil { // or an offset that the writer has just reached is out of range
 				p.Reader.Config().Poll()
 			}
-			f.sources = append(f.sources, source{q, p, err, &outs[j]})
-			wanted = min(wanted+min(max(int(q.PartitionMaxBytes), 0), f.maxBytes), f.maxBytes)
+			s := source{number: q.Partition, epoch: q.CurrentLeaderEpoch, offset: q.FetchOffset, maxBytes: max(int(q.PartitionMaxBytes), 0), partition: p, missing: err}
+			f.sources, wanted = append(f.sources, s), min(wanted+min(s.maxBytes, f.maxBytes), f.maxBytes)
+		}
+		if outs := make([]kmsg.FetchResponseTopicPartition, len(f.sources)-first); len(outs) > 0 {
+			resp.Topics = append(resp.Topics, kmsg.FetchResponseTopic{Topic: t.Topic, Partitions: outs})
+			f.headerBytes += 8 + len(t.Topic) + 64*len(outs)
+			for i := range outs {
+				f.sources[first+i].out = &outs[i]
+			}
 		}
 	}
 	f.maxBytes = wanted
-	if c.hangUp = f.run(int(req.MinBytes), min(millis(req.MaxWaitMillis), maxFetchWait)); c.hangUp == nil {
-		c.exchange.Grow(headers + f.bytes)
-	}
 }
 
 // run reads until there is enough to answer with, or the wait is over. While it waits it holds no batches.
@@ -72,10 +91,10 @@ func (f *fetch) run(minBytes int, wait time.Duration) error {
 	if err := f.read(); err != nil || enough() || wait <= 0 {
 		return err
 	}
+	f.beginWait()
 	woken := make(chan struct{}, 1)
-	watched, _ := distinct(f.partitions(), itself)
-	for _, p := range watched {
-		defer p.Reader.Watch(func() { wake.Offer(woken) })()
+	for _, s := range f.sources {
+		defer s.partition.Reader.Watch(func() { wake.Offer(woken) })()
 	}
 	waiting, cancel := context.WithTimeout(f.ctx, wait)
 	defer cancel()
@@ -92,14 +111,6 @@ func (f *fetch) run(minBytes int, wait time.Duration) error {
 	}
 }
 
-func (f *fetch) partitions() []*engine.Partition {
-	all := make([]*engine.Partition, len(f.sources))
-	for i, s := range f.sources {
-		all[i] = s.partition
-	}
-	return all
-}
-
 func (f *fetch) drop() {
 	for _, s := range f.sources {
 		s.out.RecordBatches = nil
@@ -111,18 +122,29 @@ func (f *fetch) drop() {
 func (f *fetch) read() error {
 	for reserved := f.maxBytes; ; reserved = f.bytes {
 		f.drop()
-		if err := f.exchange.Reserve(f.ctx, reserved); err != nil {
+		if err := f.exchange.Reserve(f.ctx, f.headerBytes+reserved); err != nil {
 			return err
 		}
-		f.bytes, f.failed, f.full = 0, false, false
-		for i := range f.sources {
-			f.readOne(&f.sources[i])
+		if err := f.readAll(); err != nil {
+			return err
 		}
 		if f.bytes <= max(reserved, unreservedBytes) {
-			f.exchange.Keep(f.bytes)
+			f.exchange.Keep(f.headerBytes + f.bytes)
 			return nil
 		}
 	}
+}
+
+func (f *fetch) readAll() error {
+	if err := f.reading.Acquire(f.ctx, 1); err != nil {
+		return err
+	}
+	defer f.reading.Release(1)
+	f.bytes, f.spent, f.failed, f.full = 0, 0, false, false
+	for i := range f.sources {
+		f.readOne(&f.sources[i])
+	}
+	return nil
 }
 
 // unreservedBytes is too little to read twice for.
@@ -131,23 +153,23 @@ const unreservedBytes = 16 << 10
 func (f *fetch) readOne(s *source) {
 	out := s.out
 	*out = kmsg.NewFetchResponseTopicPartition()
-	out.Partition, out.HighWatermark, out.RecordBatches = s.Partition, -1, []byte{} // librdkafka cannot take null
+	out.Partition, out.HighWatermark, out.RecordBatches = s.number, -1, []byte{} // librdkafka cannot take null
 	err := s.missing
 	if err == nil {
-		err = checkEpoch(s.partition, s.CurrentLeaderEpoch)
+		err = checkEpoch(s.partition, s.epoch)
 	}
 	if err == nil {
 		err = f.readBatches(s)
 	}
-	if err != nil {
-		out.ErrorCode, f.failed = readCode(err), true
-	}
+	// Metadata names a leader even while there is none, so a client that was told at once would ask again at once.
+	out.ErrorCode = readCode(err)
+	f.failed = f.failed || s.missing != nil || err != nil && out.ErrorCode != kerr.NotLeaderForPartition.Code
 	f.bytes += len(out.RecordBatches)
 }
 
 func (f *fetch) readBatches(s *source) error {
-	room := min(max(int(s.PartitionMaxBytes), 0), f.maxBytes-f.bytes)
-	for from := s.FetchOffset; ; {
+	room := min(s.maxBytes, f.maxBytes-f.spent)
+	for from := s.offset; ; {
 		to := int64(math.MaxInt64)
 		if room < record.HeaderSize && f.bytes > 0 {
 			to = from // only the watermarks
@@ -162,12 +184,13 @@ func (f *fetch) readBatches(s *source) error {
 			end, s.out.AbortedTransactions = got.Stable, []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
 		}
 		// Some clients stall on a response with no record at or after their offset, as compaction may leave.
-		batches := f.skipSpent(got.Batches, s.FetchOffset, got.Next >= end)
+		batches := f.skipSpent(got.Batches, s.offset, got.Next >= end)
 		if len(batches) == 0 && got.Next > from && got.Next < end {
 			from = got.Next
 			continue
 		}
 		got.Batches = wholeBatches(batches, room, f.bytes == 0)
+		f.spent += len(batches)
 		f.full = f.full || got.Next < end || len(got.Batches) < len(batches)
 		if len(got.Batches) == 0 {
 			return nil

@@ -44,13 +44,16 @@ func (c *call) joinGroup(req *kmsg.JoinGroupRequest, resp *kmsg.JoinGroupRespons
 	if longest > maxNameBytes {
 		reply.Err = kerr.InvalidRequest
 	}
-	if reply.Err == nil {
-		reply = c.groups.Join(c.ctx, req.Group, r)
+	if resp.MemberID = req.MemberID; reply.Err == nil {
+		reply = c.groups.Join(c.ctx, req.Group, r, c.beginWait)
+	}
+	if len(reply.Members) > 0 && !c.takeTurn() {
+		return
 	}
 	resp.ErrorCode, resp.Generation, resp.SkipAssignment = coordinatorCode(reply.Err), reply.Generation, reply.SkipAssignment
-	resp.MemberID, resp.LeaderID = cmp.Or(reply.MemberID, req.MemberID), reply.Leader
+	resp.MemberID, resp.LeaderID = cmp.Or(reply.MemberID, resp.MemberID), reply.Leader
 	resp.ProtocolType, resp.Protocol = nullIfEmpty(reply.ProtocolType), nullIfEmpty(reply.Protocol)
-	if req.Version < 7 { // where it cannot be null
+	if resp.Version < 7 { // where it cannot be null
 		resp.Protocol = &reply.Protocol
 	}
 	for _, m := range reply.Members {
@@ -68,7 +71,10 @@ func (c *call) syncGroup(req *kmsg.SyncGroupRequest, resp *kmsg.SyncGroupRespons
 	}
 	reply := classic.Reply{Err: c.mayUseGroups()}
 	if reply.Err == nil {
-		reply = c.groups.Sync(c.ctx, req.Group, r)
+		reply = c.groups.Sync(c.ctx, req.Group, r, c.beginWait)
+	}
+	if len(reply.Assignment) > freeWorkBytes && !c.takeTurn() {
+		return
 	}
 	resp.ErrorCode, resp.MemberAssignment = coordinatorCode(reply.Err), reply.Assignment
 	resp.ProtocolType, resp.Protocol = nullIfEmpty(reply.ProtocolType), nullIfEmpty(reply.Protocol)
@@ -101,7 +107,7 @@ func (c *call) leaveGroup(req *kmsg.LeaveGroupRequest, resp *kmsg.LeaveGroupResp
 
 func (c *call) listGroups(req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsResponse) {
 	defer c.limit(leaderWait)()
-	if resp.ErrorCode = coordinatorCode(c.groups.Refresh(c.ctx)); resp.ErrorCode != 0 || !passes(req.TypesFilter, groupType) {
+	if resp.ErrorCode = coordinatorCode(c.groups.Refresh(c.ctx)); resp.ErrorCode != 0 || !passes(req.TypesFilter, groupType) || !c.takeTurn() {
 		return
 	}
 	for _, name := range c.groups.Names() {
@@ -118,6 +124,9 @@ func passes(filter []string, word string) bool {
 func (c *call) describeGroups(req *kmsg.DescribeGroupsRequest, resp *kmsg.DescribeGroupsResponse) {
 	defer c.limit(leaderWait)()
 	err := c.groups.Refresh(c.ctx)
+	if !c.takeTurn() {
+		return
+	}
 	names, _ := distinct(req.Groups, itself)
 	for _, name := range names {
 		out := kmsg.NewDescribeGroupsResponseGroup()

@@ -1,6 +1,8 @@
 package apis
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 
@@ -19,18 +21,27 @@ func (c *call) metadata(req *kmsg.MetadataRequest, resp *kmsg.MetadataResponse) 
 	if req.IncludeClusterAuthorizedOperations {
 		resp.AuthorizedOperations = c.operations(kmsg.ACLResourceTypeCluster)
 	}
-	create := req.AllowAutoTopicCreation || req.Version < 4
+	ref := func(t kmsg.MetadataRequestTopic) topicRef { return refOf(t.Topic, t.TopicID) }
+	asked, _ := distinct(req.Topics, ref)
+	var refusals map[string]error
+	if (req.AllowAutoTopicCreation || req.Version < 4) && c.AutoCreate != nil && !c.ReadOnly {
+		refusals = c.createMissing(asked)
+	}
+	if !c.takeTurn() {
+		return
+	}
 	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
 		for _, name := range c.engine.TopicNames() {
-			req.Topics, create = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &name}), false
+			asked = append(asked, kmsg.MetadataRequestTopic{Topic: &name})
 		}
 	}
-	asked, _ := distinct(req.Topics, func(t kmsg.MetadataRequestTopic) topicRef { return refOf(t.Topic, t.TopicID) })
 	for _, q := range asked {
 		out := kmsg.NewMetadataResponseTopic()
-		t, err := c.find(refOf(q.Topic, q.TopicID))
-		if errors.Is(err, log.ErrNotFound) {
-			t, err = c.missing(text(q.Topic), create)
+		t, err := c.find(ref(q))
+		if errors.Is(err, log.ErrNotFound) && registry.CheckName(text(q.Topic)) != nil {
+			err = kerr.InvalidTopicException
+		} else if err != nil {
+			err = cmp.Or(refusals[text(q.Topic)], err)
 		}
 		if out.Topic, out.TopicID, out.ErrorCode = q.Topic, q.TopicID, readCode(err); err == nil {
 			out.Topic, out.TopicID, out.Partitions = &t.Name, uuid(t.ID), describePartitions(t)
@@ -57,39 +68,48 @@ func refOf(name *string, id [16]byte) topicRef {
 	return topicRef{id: id}
 }
 
-func (b *Broker) find(ref topicRef) (*engine.Topic, error) {
+func (c *call) find(ref topicRef) (*engine.Topic, error) {
 	if ref.id == [16]byte{} {
-		return b.engine.Topic(ref.name)
+		return c.engine.Topic(ref.name)
 	}
-	if t := b.topicByID(ref.id); t != nil {
+	if c.names == nil { // once, however many ids the request has
+		c.names = map[[16]byte]string{}
+		for name, t := range c.engine.Topics() {
+			c.names[uuid(t.ID)] = name
+		}
+	}
+	if t, err := c.engine.Topic(c.names[ref.id]); err == nil && uuid(t.ID) == ref.id {
 		return t, nil
 	}
 	return nil, kerr.UnknownTopicID
 }
 
-// missing creates a topic by use, or says why there is none.
-func (c *call) missing(name string, create bool) (*engine.Topic, error) {
-	switch {
-	case registry.CheckName(name) != nil:
-		return nil, kerr.InvalidTopicException
-	case !create || c.AutoCreate == nil || c.ReadOnly || isReserved(name):
-		return nil, kerr.UnknownTopicOrPartition
+// createMissing creates topics by use, and returns why some could not be. Another client may have made those meanwhile.
+func (c *call) createMissing(asked []kmsg.MetadataRequestTopic) map[string]error {
+	ctx, cancel := context.WithTimeout(c.ctx, leaderWait)
+	defer cancel()
+	refusals, warned := map[string]error{}, false
+	for _, q := range asked {
+		name := text(q.Topic)
+		if _, err := c.engine.Topic(name); err == nil || registry.CheckName(name) != nil || isReserved(name) {
+			continue
+		}
+		err := cmp.Or(ctx.Err(), c.engine.DeleteWithdrawn(ctx, name))
+		if err == nil {
+			err = c.controller.EnsureTopic(ctx, name, *c.AutoCreate)
+		}
+		if err == nil {
+			err = c.settleNew(ctx, name)
+		}
+		if refusals[name] = kerr.LeaderNotAvailable; errors.Is(err, record.ErrInvalid) {
+			refusals[name] = kerr.InvalidTopicException
+		}
+		if _, missing := c.engine.Topic(name); missing != nil && !warned {
+			c.engine.Logger.Warn("a Kafka client's topic could not be created by use", "topic", name, "error", err)
+			warned = true
+		}
 	}
-	err := c.engine.DeleteWithdrawn(c.ctx, name)
-	if err == nil {
-		err = c.controller.EnsureTopic(c.ctx, name, *c.AutoCreate)
-	}
-	if err == nil {
-		err = c.settleNew(name)
-	}
-	if t, missing := c.engine.Topic(name); missing == nil { // another client may have made it, with other settings
-		return t, nil
-	}
-	c.engine.Logger.Warn("a Kafka client's topic could not be created by use", "topic", name, "error", err)
-	if errors.Is(err, record.ErrInvalid) {
-		return nil, kerr.InvalidTopicException
-	}
-	return nil, kerr.LeaderNotAvailable
+	return refusals
 }
 
 // isReserved is true for our internal topics, and for Kafka's, which tools ask after.

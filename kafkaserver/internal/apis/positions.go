@@ -47,6 +47,15 @@ func currentLeader(p *engine.Partition) (leader.Leader, error) {
 	return l, err
 }
 
+// checkOnline refuses a partition that has no leader to come. Waiting for one would use up the time of the request's other
+// partitions, and hold up the connection's next requests.
+func checkOnline(p *engine.Partition) error {
+	if _, err := currentLeader(p); leader.Offline(err) {
+		return err
+	}
+	return nil
+}
+
 // fetchStored never waits. With no leader it gives an error, since it would have no watermarks to show.
 func fetchStored(p *engine.Partition, from, to int64, maxBytes int, committedOnly bool) (leader.Stored, error) {
 	before, err := currentLeader(p)
@@ -64,7 +73,7 @@ func fetchStored(p *engine.Partition, from, to int64, maxBytes int, committedOnl
 func (c *call) onLeader(topic string, number, epoch int32, f func(*engine.Partition, leader.Leader) error) error {
 	p, err := c.partition(topic, number)
 	if err == nil {
-		err = checkEpoch(p, epoch)
+		err = cmp.Or(checkEpoch(p, epoch), checkOnline(p))
 	}
 	if err != nil {
 		return err
@@ -100,6 +109,9 @@ func (c *call) listOffsets(req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffsetsR
 }
 
 func (c *call) locate(p *engine.Partition, l leader.Leader, when, end int64, out *kmsg.ListOffsetsResponseTopicPartition) (err error) {
+	if when != latest && when != earliest && !c.takeTurn() { // a search inflates batches
+		return c.hangUp
+	}
 	switch when {
 	case latest:
 		out.Offset, out.LeaderEpoch = end, leaderEpoch(p)

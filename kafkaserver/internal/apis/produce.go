@@ -79,6 +79,9 @@ func (c *call) admit(req *kmsg.ProduceRequest, topic string, q kmsg.ProduceReque
 		return nil, err
 	}
 	p, err := c.partition(topic, q.Partition)
+	if err == nil {
+		err = checkOnline(p)
+	}
 	if err != nil {
 		return nil, err
 	}

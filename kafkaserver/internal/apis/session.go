@@ -1,8 +1,8 @@
 package apis
 
 import (
+	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 
@@ -10,18 +10,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/partlog/partlog/kafkaserver/internal/transport"
-	"github.com/partlog/partlog/record"
-)
-
-// The limits on a request's size. kmsg allocates an array as long as the request claims, up to one element for each
-// byte. So the general limit is low, and a produce request is counted through before it is decoded.
-const (
-	maxLoginBytes   = 8 << 10
-	maxRequestBytes = 1 << 20
-	maxGroupBytes   = 4 << 20
-	maxProduceBytes = record.MaxBatchBytes + 1<<20
-
-	maxProduceEntries = 50_000 // topics, partitions and tags
 )
 
 // A session is one connection.
@@ -39,22 +27,14 @@ type call struct {
 	ctx      context.Context
 	exchange *transport.Exchange
 	clientID string
+	api      api
+
+	share   int64 // of the broker's work
+	hasTurn bool
+	names   map[[16]byte]string // of the topics, by id; nil until needed
 
 	silent bool  // it gets no response
 	hangUp error // the connection ends after it
-}
-
-func (s *session) MaxBytes(head []byte) int {
-	if !s.LoggedIn() || len(head) < transport.HeadBytes {
-		return maxLoginBytes
-	}
-	switch kmsg.Key(binary.BigEndian.Uint16(head)) {
-	case kmsg.Produce:
-		return maxProduceBytes
-	case kmsg.JoinGroup, kmsg.SyncGroup:
-		return maxGroupBytes
-	}
-	return maxRequestBytes
 }
 
 func (s *session) Handle(ctx context.Context, x *transport.Exchange) error {
@@ -66,8 +46,9 @@ func (s *session) Handle(ctx context.Context, x *transport.Exchange) error {
 	}
 	in := kbin.Reader{Src: x.Request}
 	key, version, correlation := kmsg.Key(in.Int16()), in.Int16(), in.Int32()
-	c := &call{session: s, ctx: ctx, exchange: x, clientID: text(in.NullableString())}
 	known, ok := s.apis[key]
+	c := &call{session: s, ctx: ctx, exchange: x, clientID: text(in.NullableString()), api: known}
+	defer c.endWork()
 	switch {
 	case !in.Ok():
 		return errors.New("a request's header is cut short")
@@ -81,7 +62,7 @@ func (s *session) Handle(ctx context.Context, x *transport.Exchange) error {
 	}
 	req := key.Request()
 	req.SetVersion(version)
-	if err := s.decode(ctx, req, in); err != nil {
+	if err := c.decode(req, in); err != nil {
 		return fmt.Errorf("%s, version %d: %w", key.Name(), version, err)
 	}
 	resp := req.ResponseKind()
@@ -91,71 +72,7 @@ func (s *session) Handle(ctx context.Context, x *transport.Exchange) error {
 	if !c.silent {
 		respond(x, correlation, resp)
 	}
-	return c.hangUp
-}
-
-func (b *Broker) decode(ctx context.Context, req kmsg.Request, in kbin.Reader) error {
-	if req.IsFlexible() {
-		kmsg.SkipTags(&in)
-	}
-	if err := in.Complete(); err != nil {
-		return err
-	}
-	if produce, ok := req.(*kmsg.ProduceRequest); ok {
-		if err := countProduce(produce, in); err != nil {
-			return err
-		}
-		return req.ReadFrom(in.Src)
-	}
-	weight := int64(min(len(in.Src), maxRequestBytes))
-	if err := b.decoding.Acquire(ctx, weight); err != nil {
-		return err
-	}
-	defer b.decoding.Release(weight)
-	return req.ReadFrom(in.Src)
-}
-
-// countProduce walks a produce request without allocating, and refuses one that is cut short or has too many entries.
-func countProduce(req *kmsg.ProduceRequest, in kbin.Reader) error {
-	if req.Version < 3 {
-		return errors.New("it would hold messages of a format before Kafka 0.11")
-	}
-	left, flexible := int64(maxProduceEntries), req.IsFlexible()
-	length := func(classic int) int64 { // of a string, an array or bytes
-		switch {
-		case flexible:
-			return int64(in.Uvarint()) - 1
-		case classic == 2:
-			return int64(in.Int16())
-		}
-		return int64(in.Int32())
-	}
-	skip := func(bytes int64) { in.Span(int(min(max(bytes, 0), maxProduceBytes))) }
-	each := func(count int64, entry func()) {
-		for left -= max(count, 0); count > 0 && left >= 0 && in.Ok(); count-- {
-			entry()
-		}
-	}
-	tags := func() {
-		if flexible {
-			each(int64(in.Uvarint()), func() { in.Uvarint(); skip(int64(in.Uvarint())) })
-		}
-	}
-	skip(length(2)) // the transactional id
-	skip(2 + 4)     // acks and timeout
-	each(length(4), func() {
-		skip(length(2)) // the topic
-		each(length(4), func() {
-			skip(4) // the partition
-			skip(length(4))
-			tags()
-		})
-		tags()
-	})
-	if tags(); left < 0 {
-		return fmt.Errorf("it has over %d topics and partitions", maxProduceEntries)
-	}
-	return in.Complete()
+	return cmp.Or(x.CoverResponse(ctx), c.hangUp)
 }
 
 func respond(x *transport.Exchange, correlation int32, resp kmsg.Response) {

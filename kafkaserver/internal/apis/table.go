@@ -6,12 +6,14 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/semaphore"
 )
 
 // An api is one of Kafka's calls, in the versions that are advertised.
 type api struct {
 	oldest, newest int16
 	handle         func(*call, kmsg.Request, kmsg.Response)
+	turns          *semaphore.Weighted
 }
 
 func allAPIs() map[kmsg.Key]api {
@@ -56,7 +58,7 @@ func allAPIs() map[kmsg.Key]api {
 }
 
 func handler[Q kmsg.Request, R kmsg.Response](oldest, newest int16, f func(*call, Q, R)) api {
-	return api{oldest, newest, func(c *call, req kmsg.Request, resp kmsg.Response) { f(c, req.(Q), resp.(R)) }}
+	return api{oldest, newest, func(c *call, req kmsg.Request, resp kmsg.Response) { f(c, req.(Q), resp.(R)) }, semaphore.NewWeighted(turnsEach)}
 }
 
 func isSASL(key kmsg.Key) bool { return key == kmsg.SASLHandshake || key == kmsg.SASLAuthenticate }

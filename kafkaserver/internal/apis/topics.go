@@ -2,6 +2,7 @@ package apis
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -36,6 +37,9 @@ func invalidAs(kafkas *kerr.Error, err error) error {
 
 func (c *call) createTopics(req *kmsg.CreateTopicsRequest, resp *kmsg.CreateTopicsResponse) {
 	defer c.within(req.TimeoutMillis)()
+	if req.ValidateOnly && !c.takeTurn() { // it shows all settings of any number of topics
+		return
+	}
 	asked, repeated := distinct(req.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic })
 	for i, q := range asked {
 		out := kmsg.NewCreateTopicsResponseTopic()
@@ -76,7 +80,7 @@ func (c *call) createTopic(q kmsg.CreateTopicsRequestTopic, dryRun bool, out *km
 	if errors.Is(err, log.ErrConflict) {
 		return kerr.TopicAlreadyExists
 	} else if err == nil && !dryRun {
-		err = c.settleNew(q.Topic)
+		err = c.settleNew(c.ctx, q.Topic)
 	}
 	if err != nil {
 		return invalidAs(kerr.InvalidConfig, err)
@@ -140,11 +144,11 @@ func errAssignment() error {
 }
 
 // settleNew waits until a new topic can be used. One whose folders could not be made is deleted again, unless it is in use.
-func (c *call) settleNew(name string) error {
-	if err := c.engine.Settle(c.ctx, name); err != nil {
+func (b *Broker) settleNew(ctx context.Context, name string) error {
+	if err := b.engine.Settle(ctx, name); err != nil {
 		return err
 	}
-	return c.engine.WithdrawIfFailed(c.ctx, name)
+	return b.engine.WithdrawIfFailed(ctx, name)
 }
 
 func (c *call) deleteTopic(name string) error {

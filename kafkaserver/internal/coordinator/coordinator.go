@@ -68,14 +68,15 @@ func (c *Coordinator) Close() {
 	}
 }
 
-// Join waits until the group's other members have joined too.
-func (c *Coordinator) Join(ctx context.Context, name string, r classic.JoinRequest) classic.Reply {
+// Join waits until the group's other members have joined too. It calls waits first, once the group has counted what it
+// keeps of the request.
+func (c *Coordinator) Join(ctx context.Context, name string, r classic.JoinRequest, waits func()) classic.Reply {
 	prefix := r.InstanceID
 	if prefix == "" {
 		prefix = r.ClientID
 	}
 	r.FreshID = prefix[:min(len(prefix), 255)] + "-" + rand.Text()
-	return c.await(ctx, name, func(g *group, t classic.Ticket) error {
+	return c.await(ctx, name, waits, func(g *group, t classic.Ticket) error {
 		if c.bytes+r.Bytes() > maxBytes || r.MemberID == "" && c.bytes > maxBytes/2 {
 			return kerr.CoordinatorNotAvailable
 		}
@@ -87,9 +88,9 @@ func (c *Coordinator) Join(ctx context.Context, name string, r classic.JoinReque
 	})
 }
 
-// Sync waits for the leader's assignment.
-func (c *Coordinator) Sync(ctx context.Context, name string, r classic.SyncRequest) classic.Reply {
-	return c.await(ctx, name, func(g *group, t classic.Ticket) error {
+// Sync waits for the leader's assignment, and calls waits as Join does.
+func (c *Coordinator) Sync(ctx context.Context, name string, r classic.SyncRequest, waits func()) classic.Reply {
+	return c.await(ctx, name, waits, func(g *group, t classic.Ticket) error {
 		if c.bytes > maxBytes {
 			return kerr.CoordinatorNotAvailable
 		}
@@ -108,7 +109,7 @@ func (c *Coordinator) Leave(name string, who classic.Identity) error {
 	return c.step(name, func(g *group) error { return g.Leave(time.Now(), who) })
 }
 
-func (c *Coordinator) await(ctx context.Context, name string, ask func(*group, classic.Ticket) error) classic.Reply {
+func (c *Coordinator) await(ctx context.Context, name string, waits func(), ask func(*group, classic.Ticket) error) classic.Reply {
 	var ticket classic.Ticket
 	replied := make(chan classic.Reply, 1)
 	err := c.step(name, func(g *group) error {
@@ -117,6 +118,9 @@ func (c *Coordinator) await(ctx context.Context, name string, ask func(*group, c
 		return ask(g, ticket)
 	})
 	if err == nil {
+		if len(replied) == 0 {
+			waits()
+		}
 		select {
 		case reply := <-replied:
 			return reply

@@ -38,7 +38,7 @@ func (c *connection) run(ctx context.Context) {
 		}
 	}()
 	if err := c.converse(ctx); ctx.Err() == nil && !errors.Is(err, errGone) && !errors.Is(err, io.EOF) {
-		c.Logger.Warn("the Kafka listener closed a connection", "client", c.socket.RemoteAddr(), "error", err)
+		c.warn("closed a connection", c.socket, "error", err)
 	}
 }
 
@@ -76,7 +76,7 @@ func (c *connection) allow(d time.Duration) {
 }
 
 func (c *connection) exchange(ctx context.Context) error {
-	x := Exchange{Response: c.buffers.take(512)[:sizeBytes], buffers: &c.buffers, responses: c.responses}
+	x := Exchange{Response: c.buffers.take(512)[:sizeBytes], server: c.server}
 	defer x.Keep(0)
 	err := c.handleNext(ctx, &x)
 	if len(x.Response) > sizeBytes || x.AnswerEmpty {
@@ -93,26 +93,22 @@ func (c *connection) handleNext(ctx context.Context, x *Exchange) error {
 	if err != nil {
 		return err
 	}
-	var held reservation
-	defer held.shrink(0)
+	defer x.ReleaseRequest()
 	if size > c.FreeBytes {
 		from := c.requests
 		if size > c.LargeBytes {
 			from = c.large
 		}
-		if held, err = from.reserve(ctx, size); err != nil {
+		if x.held, err = from.reserve(ctx, size); err != nil {
 			return err
 		}
 		c.allow(c.Request)
 	}
 	x.Request = c.buffers.take(size)
-	if err := c.transfer(held, func() (int, error) { return io.ReadFull(c.in, x.Request) }); err != nil {
+	if err := c.transfer(x.held, func() (int, error) { return io.ReadFull(c.in, x.Request) }); err != nil {
 		return err
 	}
-	err = c.session.Handle(ctx, x)
-	c.buffers.keep(x.Request)
-	x.Request = nil
-	return err
+	return c.session.Handle(ctx, x)
 }
 
 // nextSize also waits for the request's first FreeBytes, so that a size alone reserves nothing.
@@ -140,10 +136,8 @@ func (c *connection) nextSize() (int, error) {
 }
 
 func (c *connection) send(ctx context.Context, x *Exchange) error {
-	if x.reserved.bytes == 0 && len(x.Response) > c.FreeBytes {
-		if err := x.Reserve(ctx, len(x.Response)); err != nil {
-			return err
-		}
+	if err := x.CoverResponse(ctx); err != nil {
+		return err
 	}
 	binary.BigEndian.PutUint32(x.Response, uint32(len(x.Response)-sizeBytes))
 	c.allow(c.Idle)
@@ -173,6 +167,6 @@ func (c *connection) cutOffIfWanted(p *pool, done <-chan struct{}) {
 		case <-time.After(c.Patience):
 		}
 	}
-	c.Logger.Warn("the Kafka listener cut off a slow client, whose memory others need", "client", c.socket.RemoteAddr())
+	c.warn("cut off a slow client, whose memory others need", c.socket)
 	_ = c.socket.Close()
 }

@@ -47,20 +47,34 @@ func (r *reservation) shrink(to int) {
 
 // An Exchange is one request and its response.
 type Exchange struct {
-	Request  []byte // valid until Handle returns
+	Request  []byte // valid until Handle returns, or ReleaseRequest
 	Response []byte // to append to; it begins with room for its size
 	// AnswerEmpty has a response sent though nothing was appended.
 	AnswerEmpty bool
 
-	buffers   *buffers
-	responses *pool
-	reserved  reservation
+	server         *server
+	held, reserved reservation // for the request, and for the response
+}
+
+// ReleaseRequest gives the request's memory to others.
+func (x *Exchange) ReleaseRequest() {
+	x.server.buffers.keep(x.Request)
+	x.Request = nil
+	x.held.shrink(0)
+}
+
+// CoverResponse waits for memory for a response that is large, and had none reserved.
+func (x *Exchange) CoverResponse(ctx context.Context) error {
+	if x.reserved.bytes > 0 || len(x.Response) <= x.server.FreeBytes {
+		return nil
+	}
+	return x.Reserve(ctx, len(x.Response))
 }
 
 // Reserve waits for memory for a large response, in place of what the exchange had.
 func (x *Exchange) Reserve(ctx context.Context, bytes int) (err error) {
 	x.reserved.shrink(0)
-	x.reserved, err = x.responses.reserve(ctx, bytes)
+	x.reserved, err = x.server.responses.reserve(ctx, bytes)
 	return err
 }
 
@@ -69,7 +83,7 @@ func (x *Exchange) Keep(bytes int) { x.reserved.shrink(bytes) }
 
 // Grow makes room in Response for this many more bytes.
 func (x *Exchange) Grow(bytes int) {
-	x.Response = append(x.buffers.take(len(x.Response) + bytes)[:0], x.Response...)
+	x.Response = append(x.server.buffers.take(len(x.Response) + bytes)[:0], x.Response...)
 }
 
 // buffers are reused by size: the nth has those of 1<<n bytes. Larger ones are too rare to keep.

@@ -66,11 +66,13 @@ type server struct {
 	requests, large, responses *pool
 	buffers                    buffers
 	connections, strangers     atomic.Int64
+	warnings
 }
 
 // Serve returns once ctx has ended or l has failed, and every connection is closed.
 func Serve(ctx context.Context, l net.Listener, c Config) error {
 	s := &server{Config: c, requests: newPool(c.RequestMemory), large: newPool(c.LargeMemory), responses: newPool(c.ResponseMemory)}
+	s.logger = c.Logger
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -106,7 +108,7 @@ func (s *server) admit(socket net.Conn) *connection {
 	c := &connection{server: s, socket: socket, stream: socket, session: s.Open(socket.LocalAddr(), socket.RemoteAddr())}
 	c.stranger = s.TLS != nil || !c.session.LoggedIn()
 	if s.connections.Load() >= s.Connections || c.stranger && s.strangers.Load() >= s.Strangers {
-		s.Logger.Warn("the Kafka listener has too many connections, and refused one", "client", socket.RemoteAddr())
+		s.warn("has too many connections, and refused one", socket)
 		_ = socket.Close()
 		return nil
 	}
