@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -21,6 +22,7 @@ type script struct {
 	count     int
 	sequences map[string]int32 // the next, by producer and partition
 	sending   string           // the key in sequences of the last step, if it sends the next batch
+	added     [2]bool          // the partitions in the transaction
 	deleted   int              // so a deleted topic's name is not used again, while Kafka still cleans up
 }
 
@@ -53,7 +55,12 @@ func (s *script) learn(req kmsg.Request, resp kmsg.Response) {
 	switch r := req.(type) {
 	case *kmsg.DeleteTopicsRequest:
 		s.deleted++
+	case *kmsg.AddPartitionsToTxnRequest:
+		s.added[r.Topics[0].Partitions[0]] = true
+	case *kmsg.EndTxnRequest:
+		clear(s.added[:])
 	case *kmsg.InitProducerIDRequest:
+		clear(s.added[:])
 		for partition := range 2 {
 			delete(s.sequences, fmt.Sprint(r.TransactionalID != nil, partition))
 		}
@@ -79,6 +86,9 @@ func (s *script) admin() step {
 func (s *script) produce() step {
 	topic, partition := s.place()
 	records := slices.Repeat([]string{oneOf(s, "k=v", "k=v", "key=", "bare")}, oneOf(s, 1, 2, 3, 3, 30))
+	for i, r := range records { // no key repeats, since our cleaner cannot be turned off
+		records[i] = strings.Replace(r, "=", fmt.Sprint(s.count, ".", i, "="), 1)
+	}
 	when := s.Int64N(1000)
 	later := func(b *kmsg.RecordBatch) {
 		b.FirstTimestamp, b.MaxTimestamp = b.FirstTimestamp+when, b.MaxTimestamp+when
@@ -115,6 +125,9 @@ func (s *script) read() step {
 	req := wire.Fetch(topic, partition, oneOf(s, 0, s.Int64N(10), s.Int64N(int64(s.count)/4+1), -1, 99999))
 	req.Version, req.IsolationLevel = oneOf[int16](s, 5, 11, 12), isolation
 	req.Topics[0].Partitions[0].PartitionMaxBytes = oneOf[int32](s, 1, 300, 1000)
+	if topic == "keyed" { // on both sides a fetch ends with its segment, and our cleaner rolls when it likes
+		req.Topics[0].Partitions[0].PartitionMaxBytes = 1
+	}
 	if s.IntN(20) == 0 {
 		req.Topics[0].Partitions[0].CurrentLeaderEpoch = 99
 	}
@@ -178,6 +191,9 @@ func (s *script) producers() step {
 	key, slip := fmt.Sprint(transactional, partition), oneOf[int32](s, 0, 0, 0, -1, 2)
 	if s.sequences[key] == 0 { // an unknown producer may start anywhere
 		slip = 0
+	}
+	if transactional && !s.added[partition] { // after refusing such a repeat, Kafka refuses the rightful next batch too
+		slip = max(slip, 0)
 	}
 	if call < 6 && slip == 0 {
 		s.sending = key

@@ -80,6 +80,8 @@ func TestKafkaGo(t *testing.T) {
 	require.NoError(t, err)
 	s := compile(t, "github.com/segmentio/kafka-go", ".", func(text []byte) []byte {
 		text = bytes.ReplaceAll(text, []byte("9092"), []byte(port)) // its default port too
+		// Its helper getOffsets calls a nil function, whatever the broker.
+		text = bytes.ReplaceAll(text, []byte("Dialer:  config.Dialer,\n"), []byte("Dialer: config.Dialer, connect: makeConnect(ConsumerGroupConfig{Timeout: time.Minute}),\n"))
 		return bytes.ReplaceAll(text, []byte("localhost"), []byte("127.0.0.1"))
 	})
 	s.env = []string{"KAFKA_VERSION=4.4.0", "KAFKA_SKIP_NETTEST=1"}
@@ -111,9 +113,10 @@ func kafkaGoExceptions() map[string][]string {
 			"TestClientAddOffsetsToTxn", "TestClientAddPartitionsToTxn", "TestClientInitProducerId", "TestClientTxnOffsetCommit",
 			"TestConsumerGroupWithMissingTopic", "TestReadTruncatedMessages",
 		},
-		"it sets segment.bytes below Kafka 4's least":                                                   {"TestReaderReadCompactedMessage"},
-		"it creates the deleted topics again, by use":                                                   {"TestConn/test_delete_topics"},
-		"its getOffsets panics on any broker, and one subtest needs a delay before the first rebalance": {"TestReaderConsumerGroup"},
+		"it sets segment.bytes below Kafka 4's least":                                                       {"TestReaderReadCompactedMessage"},
+		"it creates the deleted topics again, by use":                                                       {"TestConn/test_delete_topics"},
+		"it passes by luck on any broker: two readers each want 12 records of three partitions that have 8": {"TestReaderConsumerGroup/consumer_group_rebalance$"},
+		"it fails now and then on any broker: its heartbeats are as far apart as a rebalance may last":      {"TestReaderConsumerGroup/rebalance_across_many"},
 		"it needs a call that is not among the 30": {
 			"TestClientCreateACLs", "TestClientDeleteACLs", "TestClientDescribeACLs", "TestClientAlterClientQuotas", "TestClientElectLeaders",
 			"TestClientAlterPartitionReassignments", "TestClientAlterPartitionReassignmentsMultiTopics", "TestClientListPartitionReassignments",
