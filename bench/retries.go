@@ -71,7 +71,8 @@ func (n retrying) prepare(c contender, cfg config, data dataset) (trial, error) 
 	}}, nil
 }
 
-// postponing measures the milliseconds from Open until a group in which that many records wait has handled a new one.
+// postponing measures the milliseconds from Open until a group in which that many records wait has handled a new one in
+// each partition. It needs several, since one in which a million wait is paused.
 type postponing int
 
 const (
@@ -104,28 +105,41 @@ func (n postponing) reopen(cfg config) (ms float64, err error) {
 	defer func() { err = errors.Join(err, cluster.Close()) }()
 	ctx, stop := context.WithTimeout(context.Background(), consumeTimeout)
 	defer stop()
-	if _, err := cluster.Produce(ctx, topicName, partlog.Record{}); err != nil {
+	if err := addToEachPartition(ctx, cluster); err != nil {
 		return 0, err
 	}
-	handled, ended := make(chan struct{}, 1), make(chan error, 1)
+	handled, ended := make(chan struct{}, cfg.partitions), make(chan error, 1)
 	go func() {
 		ended <- cluster.Consume(ctx, postponingGroup, func(_ context.Context, r partlog.Record) error {
-			if r.Offset < int64(n) {
+			if r.Value != nil {
 				return partlog.Permanent(errors.New("it came early"))
 			}
 			handled <- struct{}{}
 			return nil
 		})
 	}()
-	select {
-	case <-handled:
-	case err := <-ended:
-		return 0, errors.Join(err, ctx.Err())
+	for range cfg.partitions {
+		select {
+		case <-handled:
+		case err := <-ended:
+			return 0, errors.Join(err, ctx.Err())
+		}
 	}
 	ms = time.Since(start).Seconds() * 1e3
 	err = n.checkIdle(cluster, before)
 	stop()
 	return ms, errors.Join(err, <-ended)
+}
+
+func addToEachPartition(ctx context.Context, cluster *partlog.Cluster) error {
+	topic, err := cluster.Topic(topicName)
+	for n := 0; err == nil && n < topic.Partitions(); n++ {
+		var p *partlog.Partition
+		if p, err = topic.Partition(n); err == nil {
+			_, err = p.Produce(ctx, partlog.Record{})
+		}
+	}
+	return err
 }
 
 func (n postponing) checkIdle(cluster *partlog.Cluster, heapBefore int64) error {

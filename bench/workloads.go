@@ -110,7 +110,7 @@ func workloads(steadyBytes int64, scale float64) []workload {
 			emitting(1_000_000).prepare, with(bySend), []target{{0.5, bySend.name}}},
 		{"R1", "W9 with 16 workers, and 1% of the records waiting an hour", thousandsASecond, 100, config{sync: true, partitions: 4},
 			retrying(1_000_000).prepare, with(noneWaiting), []target{{0.7, noneWaiting.name}}},
-		{"R2", "from Open until a group with 1M records waiting for Later runs again", milliseconds, 1024, config{sync: true},
+		{"R2", "from Open until a group with 1M records waiting for Later runs again", milliseconds, 1024, config{sync: true, partitions: 2},
 			postponing(1_000_000).prepare, with(twoSeconds), []target{{1, twoSeconds.name}}},
 		transferWorkload(),
 
