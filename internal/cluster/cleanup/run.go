@@ -147,6 +147,9 @@ func (r *run) clean(ctx context.Context) (done bool, err error) {
 		TombstoneAge: r.settings.TombstoneAge, MaxAge: r.settings.MaxAge, SegmentBytes: r.Partition.SegmentBytes(),
 		Replicated: true, LeastCleaned: leastCleaned(r.Partition), Codecs: s.codecs,
 	}
+	if r.churnsTombstones() {
+		policy.TombstoneAge, policy.MaxDelay = briefTombstoneAge, r.settings.TombstoneAge
+	}
 	plan := policy.Plan(l)
 	r.againAt(plan.Again)
 	if r.awaitsHighWatermark() {

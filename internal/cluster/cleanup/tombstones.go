@@ -2,9 +2,24 @@ package cleanup
 
 import (
 	"math"
+	"time"
 
 	"github.com/partlog/partlog/internal/cluster/broker"
+	"github.com/partlog/partlog/internal/cluster/registry"
 )
+
+const (
+	// briefTombstoneAge is still far longer than a load of the groups' commits takes.
+	briefTombstoneAge = time.Minute
+	// fewCommitBytes is what the commits' topic may hold before its tombstones matter, if no budget says less.
+	fewCommitBytes = 1 << 20
+)
+
+// churnsTombstones reports whether this is the topic of the groups' commits, and large. Groups whose records wait or
+// overtake each other leave a tombstone for every 32 offsets, and an hour of those would fill a budget and slow Open.
+func (r *run) churnsTombstones() bool {
+	return r.Partition.Key.Topic == registry.OffsetsTopic && r.Log().Bytes()/2 > min(fewCommitBytes/2, r.scheduler.budget.DirtyBytes())
+}
 
 // leastCleaned is the limit for dropping tombstones: above it, some replica could bring a deleted key back.
 func leastCleaned(p *broker.Partition) int64 {
