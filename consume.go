@@ -89,7 +89,7 @@ func (c *Cluster) Consume(ctx context.Context, g GroupConfig, h Handler) error {
 		DurableRetries: g.DurableRetries, Rereads: true, Remembers: c.groups.Offsets.Remembers(),
 	}
 	if run.Remembers {
-		run.Outputs, run.RouteLetter = &c.groups.outputs, c.routeLetters(g.DeadLetter)
+		run.Outputs, run.RouteLetter, run.Budget = &c.groups.outputs, c.routeLetters(g.DeadLetter), c.engine.Budget
 	}
 	if err := run.Validate(runner.Handler(h)); err != nil {
 		return err
@@ -140,12 +140,13 @@ func (c *Cluster) deadLetters(ctx context.Context, g GroupConfig) (func(context.
 }
 
 // routeLetters is for letters that are stored in one transaction with the group's progress.
-func (c *Cluster) routeLetters(topic string) func(context.Context, Record) ([]output.Output, error) {
-	return func(ctx context.Context, letter Record) (outputs []output.Output, err error) {
-		if err = c.ensureDeadLetters(ctx, topic); err == nil {
-			outputs, err = c.groups.outputs.Route(nil, topic, []Record{letter})
+func (c *Cluster) routeLetters(topic string) func(context.Context, Record, *output.Attempt) error {
+	return func(ctx context.Context, letter Record, into *output.Attempt) error {
+		err := c.ensureDeadLetters(ctx, topic)
+		if err == nil {
+			err = c.groups.outputs.Route(topic, []Record{letter}, into.Add)
 		}
-		return outputs, consumer.MarkPermanent(err)
+		return consumer.MarkPermanent(err)
 	}
 }
 

@@ -75,6 +75,7 @@ func (c *Consumer) Commit(ctx context.Context) error { return c.poller.Commit(ct
 
 // CommitWith is [Cluster.Transact] and Commit as one: it stores both or neither. It is ErrFenced, and writes nothing,
 // if a partition that was polled has moved. After any error the records stay polled, so a later Commit would pass them.
+// After ErrFenced or ErrUnknownOutcome, repeating the call could write twice: close the consumer and make a new one.
 // With an OffsetStore of your own it is errors.ErrUnsupported.
 func (c *Consumer) CommitWith(ctx context.Context, tx Tx) ([]Location, error) {
 	in := tx.internal()

@@ -147,9 +147,7 @@ func (c *Cluster) openGroups(ctx context.Context, coordinator *group.Coordinator
 		coordinator = new(group.Coordinator)
 	}
 	g := &groups{engine: c.engine, transactions: c.transactions, outputs: output.Router{Engine: c.engine}}
-	store := &offsets.Store{Append: g.appendOffsets, Partition: g.offsetsPartition, Logger: c.engine.Logger, Exists: func(topic string, id int64) bool {
-		return g.partition(Position{Topic: topic, TopicID: id}) != nil
-	}}
+	store := &offsets.Store{Append: g.appendOffsets, Partition: g.offsetsPartition, Exists: g.topicExists, Budget: c.engine.Budget, Logger: c.engine.Logger}
 	host := membership.Host{Topic: g.topic, Offsets: store, Logger: c.engine.Logger, BeforeLoad: func(commits *offsets.Table) {
 		c.transactions.Watch(func(e txn.Ended) {
 			if e.Partition.Topic == registry.OffsetsTopic {
@@ -160,7 +158,10 @@ func (c *Cluster) openGroups(ctx context.Context, coordinator *group.Coordinator
 	if g.Session, err = membership.Open(ctx, coordinator, host); err != nil {
 		return err
 	}
-	g.unwatch = c.engine.Watch(g.TopicsChanged)
+	g.unwatch = c.engine.Watch(func() {
+		g.TopicsChanged()
+		store.TopicsChanged()
+	})
 	c.groups = g
 	hidden.Shelve(&c.engine.Above, g.Session)
 	return nil
@@ -234,6 +235,10 @@ func (g *groups) topic(name string) (membership.Topic, bool) {
 		return membership.Topic{}, false
 	}
 	return membership.Topic{Name: name, ID: t.ID, Partitions: len(t.State().Partitions)}, true
+}
+
+func (g *groups) topicExists(name string, id int64) bool {
+	return g.partition(Position{Topic: name, TopicID: id}) != nil
 }
 
 // partition returns nil if the position's topic has been deleted.

@@ -46,6 +46,7 @@ type Budget struct {
 
 	draining    atomic.Bool // ExpectDraining has been called
 	drainTopics sync.Map    // with these names
+	lists       lists
 
 	mu   sync.Mutex // one Snapshot at a time
 	full shortage   // when clean-up last failed to make room
@@ -77,9 +78,10 @@ func New(limit int64, snapshot func() Snapshot, written func() int64) *Budget {
 	b := &Budget{limit: limit, written: written}
 	b.snapshot = func() Snapshot {
 		s := snapshot()
-		s.Draining = b.draining.Load()
+		s.Draining, s.ListBytes = b.draining.Load(), b.lists.bytes.Load()
 		return s
 	}
+	b.lists.sizes, b.lists.replicas = map[List]listSize{}, sync.OnceValue(func() int64 { return snapshot().internalReplicas() })
 	return b
 }
 

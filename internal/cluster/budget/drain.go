@@ -9,8 +9,10 @@ func (b *Budget) ExpectDraining(topic string) {
 	if b == nil {
 		return
 	}
-	b.drainTopics.Store(topic, struct{}{})
-	if !b.draining.Swap(true) {
+	if !b.drainsInto(topic) { // each Emit comes here
+		b.drainTopics.Store(topic, struct{}{})
+	}
+	if !b.draining.Load() && !b.draining.Swap(true) {
 		b.revoke()
 	}
 }

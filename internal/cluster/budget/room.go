@@ -31,7 +31,8 @@ type Snapshot struct {
 	Brokers       int
 	HeadroomBytes int64 // of each broker
 	Partitions    []Partition
-	Draining      bool // some group writes dead letters or outputs
+	Draining      bool  // some group writes dead letters or outputs
+	ListBytes     int64 // of the groups' unfinished records, stored or reserved
 }
 
 // A Partition is part of a Snapshot.
@@ -91,7 +92,7 @@ func (s Snapshot) Room(limit, used int64) Room {
 	if !commits.Internal {
 		t.addUnopened(s.internalReplicas(), 0)
 	}
-	t.addInternal(commits, s.internalReplicas(), int64(len(s.Partitions))*commitsPerPartition, limit)
+	t.addInternal(commits, s.internalReplicas(), int64(len(s.Partitions))*commitsPerPartition+s.ListBytes, limit)
 	rounding := min(t.files*blockBytes, limit/4) // more would leave a tiny budget no room at all
 	forDraining := s.forDraining(limit)
 	if limit < smallLimit {

@@ -26,6 +26,7 @@ type Source struct {
 	member     *membership.Member
 	deadLetter func(context.Context, record.Record) error
 	commits    []membership.Commit // used only by Commit
+	abandoned  chan struct{}       // Commit has given up a lane, which Fetch replaces if the lease lasts
 
 	// These are used only by Fetch.
 	runner   *runner.Runner
@@ -55,7 +56,7 @@ func NewSource(ctx context.Context, c Config, deadLetter func(context.Context, r
 		return nil, err
 	}
 	m.BeginPoll() // MaxPollTime does not apply: Drain bounds how long a handler can hold up a rebalance
-	return &Source{config: c, member: m, deadLetter: deadLetter, byLease: map[int64]*stream{}}, nil
+	return &Source{config: c, member: m, deadLetter: deadLetter, abandoned: make(chan struct{}, 1), byLease: map[int64]*stream{}}, nil
 }
 
 // Close leaves the group, once the runner has ended.
@@ -71,6 +72,9 @@ func (s *Source) Fetch(ctx context.Context, r *runner.Runner) error {
 	s.config.Monitor.add(s.config.Group, r)
 	changed, woken := true, false
 	for ctx.Err() == nil {
+		if wake.Received(s.abandoned) {
+			changed, woken = true, true
+		}
 		if wake.Received(s.member.Changed()) || changed {
 			s.followLeases()
 			if err := s.member.Err(); err != nil {
@@ -95,6 +99,8 @@ func (s *Source) Fetch(ctx context.Context, r *runner.Runner) error {
 			changed = true
 		case <-r.Wake():
 			woken = true
+		case <-s.abandoned:
+			changed, woken = true, true
 		case <-ctx.Done():
 		}
 	}
@@ -270,7 +276,7 @@ func (s *Source) followLeases() {
 		switch {
 		case st != nil:
 			st.lease = l
-			if l.Revoked {
+			if l.Revoked || wake.Received(st.lane.Done()) {
 				s.drain(st)
 			}
 		case l.Revoked:

@@ -12,32 +12,63 @@ import (
 	"github.com/partlog/partlog/internal/groups/offsets"
 	"github.com/partlog/partlog/internal/groups/output"
 	"github.com/partlog/partlog/internal/groups/runner"
+	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/log"
+	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/record"
 )
 
-// Commit implements [runner.Source]. It stores all the progress that is not fenced, with its outputs, or nothing.
+// Commit implements [runner.Source]. It stores all the progress that is not lost, with its outputs, or nothing.
 func (s *Source) Commit(ctx context.Context, progress []runner.Progress) error {
 	for {
+		var lost func(runner.Progress) bool
 		err := s.commitAll(ctx, progress)
-		if !errors.Is(err, log.ErrFenced) {
+		switch {
+		case errors.Is(err, log.ErrFenced):
+			held := s.config.held(s.member)
+			lost = func(p runner.Progress) bool { return !held[p.Lease] }
+		case errors.Is(err, partition.ErrDiverged):
+			lost = func(p runner.Progress) bool { return p.Outputs != nil && s.lostTail(ctx, p) }
+		default:
 			return MarkPermanent(err)
 		}
-		held, before := s.config.held(s.member), len(progress)
-		progress = slices.DeleteFunc(slices.Clone(progress), func(p runner.Progress) bool { return !held[p.Lease] })
-		if len(progress) == before {
+		var rest []runner.Progress
+		for _, p := range progress {
+			if !lost(p) {
+				rest = append(rest, p)
+				continue
+			}
+			p.Lane.Abandon()
+			wake.Offer(s.abandoned)
+		}
+		if len(rest) == len(progress) {
 			return err
 		}
+		progress = rest
 	}
 }
 
-func (s *Source) commitAll(ctx context.Context, progress []runner.Progress) (err error) {
+// lostTail reports whether the log has lost records that a lane has finished. Their outputs can then never be stored,
+// and the lane may be too full to find out by reading. The next lane repeats what lies before them.
+func (s *Source) lostTail(ctx context.Context, p runner.Progress) bool {
+	in := s.config.Partition(p.Next)
+	if in == nil {
+		return false
+	}
+	gap, ok := errors.AsType[*partition.GapError](checkHistory(ctx, in, p.Past.Frontier))
+	if ok {
+		p.Lane.LoseTail(gap.To)
+	}
+	return ok
+}
+
+func (s *Source) commitAll(ctx context.Context, progress []runner.Progress) error {
 	s.commits = s.commits[:0]
-	var outputs [][]output.Output
+	var outputs []*output.List
 	var past []record.Position
 	for _, p := range progress {
 		s.commits = append(s.commits, membership.Commit{Lease: p.Lease, Next: p.Next, Past: p.Past})
-		if len(p.Outputs) > 0 {
+		if p.Outputs != nil {
 			outputs, past = append(outputs, p.Outputs), append(past, p.Past.Frontier)
 		}
 	}
@@ -45,11 +76,15 @@ func (s *Source) commitAll(ctx context.Context, progress []runner.Progress) (err
 	if outputs == nil {
 		return s.member.Commit(ctx, s.commits...)
 	}
-	with := &offsets.Transaction{Tx: txn.Tx{Past: past, Draining: true}}
-	if with.Batches, err = s.config.Outputs.Batches(outputs); err != nil {
+	batches, reuse, err := s.config.Outputs.Batches(outputs)
+	if err != nil {
 		return err
 	}
-	return s.member.CommitWith(ctx, with, s.commits)
+	with := &offsets.Transaction{Tx: txn.Tx{Batches: batches, Past: past, Draining: true}}
+	if err = s.member.CommitWith(ctx, with, s.commits); err == nil { // otherwise the write may still go on
+		reuse()
+	}
+	return err
 }
 
 // held lists the leases under which a member can still commit.

@@ -78,6 +78,9 @@ func (s *Store) Load(ctx context.Context) (map[string][]record.Position, error) 
 	defer s.mu.Unlock()
 	s.written, s.past, s.orphans = written, past, orphans
 	s.metadata, s.pending = metadata, pending
+	for key, stored := range past {
+		s.setPast(key, stored)
+	}
 	return commits, nil
 }
 

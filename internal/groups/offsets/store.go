@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/partlog/partlog/internal/cluster/budget"
 	"github.com/partlog/partlog/internal/cluster/txn"
 	"github.com/partlog/partlog/internal/groups/unfinished"
 	"github.com/partlog/partlog/internal/topicpart"
@@ -28,7 +29,8 @@ type Store struct {
 	Partition func(ctx context.Context) (*partition.Partition, error)
 	// Exists reports whether a topic still has this id. Commits for others are dropped. It must not block.
 	Exists func(topic string, id int64) bool
-	Logger *slog.Logger // nil: silent
+	Budget *budget.Budget // is told how much is stored past the commits; nil: none
+	Logger *slog.Logger   // nil: silent
 
 	mu      sync.Mutex
 	written map[string]partitionSet          // where each group may have a commit
@@ -130,11 +132,17 @@ func (s *Store) save(ctx context.Context, group string, kind Kind, changes []cha
 		} else {
 			u.stored.Doubt(u.Update)
 		}
-		if s.past[u.key] = u.stored; u.stored.Idle() {
-			delete(s.past, u.key)
-		}
+		s.setPast(u.key, u.stored)
 	}
 	return err
+}
+
+func (s *Store) setPast(key commitKey, stored *unfinished.Stored) {
+	if s.past[key] = stored; stored.Idle() {
+		delete(s.past, key)
+	}
+	list := budget.List{Group: key.group, TopicID: key.topicID, Partition: key.partition}
+	s.Budget.NoteList(list, unfinished.DiskSize(key.group, stored.Pages(), stored.Len()))
 }
 
 // plan lists the records to write. Tombstones of orphans and pages come first.
@@ -197,19 +205,34 @@ func (s *Store) noteWritten(group string, changes []change) {
 		return
 	}
 	for at := range written {
-		if s.Exists(at.Topic, at.TopicID) {
-			continue
+		if !s.Exists(at.Topic, at.TopicID) {
+			s.orphan(group, at)
 		}
-		key := keyOf(group, at)
-		if stored := s.past[key]; stored != nil {
-			for number := range stored.Forget().Pages {
-				s.orphans = append(s.orphans, entry{commitKey: key, number: number})
-			}
-		}
-		s.orphans = append(s.orphans, entry{commitKey: key, number: noPage})
-		delete(written, at)
-		delete(s.past, key)
 	}
+}
+
+// TopicsChanged lets go of the lists in topics that have been deleted. They are too large to wait for a group's next sweep.
+func (s *Store) TopicsChanged() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for key, stored := range s.past {
+		if at := topicpart.Of(stored.Frontier); stored.Pages() > 0 && !s.Exists(at.Topic, at.TopicID) {
+			s.orphan(key.group, at)
+		}
+	}
+}
+
+// orphan forgets a partition of a deleted topic, and leaves its tombstones to the next saves.
+func (s *Store) orphan(group string, at topicpart.Key) {
+	key := keyOf(group, at)
+	if stored := s.past[key]; stored != nil {
+		for number := range stored.Forget().Pages {
+			s.orphans = append(s.orphans, entry{commitKey: key, number: number})
+		}
+		s.setPast(key, new(unfinished.Stored))
+	}
+	s.orphans = append(s.orphans, entry{commitKey: key, number: noPage})
+	delete(s.written[group], at)
 }
 
 // write appends one batch. Only tombstones that are too many for it go ahead in batches of their own. A crash between

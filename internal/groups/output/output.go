@@ -3,140 +3,74 @@
 package output
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/partlog/partlog/internal/cluster/engine"
-	"github.com/partlog/partlog/internal/cluster/txn"
 	"github.com/partlog/partlog/record"
 )
 
-// largeBuilder is the capacity from which a builder is not kept for the next call.
-const largeBuilder = 1 << 20
+// mostKept bounds the memory that a worker keeps from one attempt for the next.
+const mostKept = 64 << 10
 
-// An Output is a record with memory of its own, and where it goes.
-type Output struct {
-	Partition *engine.Partition
-	Record    record.Record
-	Size      int // in a batch
-	Limit     int // of a batch in its topic
-}
-
-// A Router makes outputs for one cluster. It is safe for concurrent use.
+// A Router makes outputs for one cluster. It is safe for concurrent use. Its pools leave an idle group's memory to the collector.
 type Router struct {
-	Engine   *engine.Engine
-	builders sync.Pool
+	Engine                 *engine.Engine
+	calls, lists, builders sync.Pool
 }
 
-// Route checks and copies records, and appends them to outputs.
-func (r *Router) Route(outputs []Output, topic string, records []record.Record) ([]Output, error) {
+// A call is the memory for one Route.
+type call struct {
+	outputs List
+	trial   record.Builder
+}
+
+func get[T any](pool *sync.Pool) *T {
+	if used, ok := pool.Get().(*T); ok {
+		return used
+	}
+	return new(T)
+}
+
+// Route checks and copies records, and lends them to keep, whose error it returns.
+func (r *Router) Route(topic string, records []record.Record, keep func(*List) error) error {
 	t, err := r.Engine.Topic(topic)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	r.Engine.Budget.ExpectDraining(topic)
-	builder, ok := r.builders.Get().(*record.Builder)
-	if !ok {
-		builder = new(record.Builder)
+	c := get[call](&r.calls)
+	if err = c.route(t, records); err == nil {
+		err = keep(&c.outputs)
 	}
-	router, now := t.Router(engine.Routed, len(records)), time.Now()
+	c.outputs.Reset()
+	r.calls.Put(c)
+	return err
+}
+
+func (c *call) route(t *engine.Topic, records []record.Record) error {
+	router := t.Router(engine.Routed, len(records))
 	for i := range records {
 		n, err := router.Next(records[i].Key)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		o := Output{Partition: router.Partitions[n], Record: records[i], Limit: router.Settings.MaxBatchBytes}
-		builder.Reset()
-		if err := builder.Add(&o.Record, now, o.Limit); err != nil {
-			return nil, fmt.Errorf("%s: record %d: %w", o.Partition, i, err)
+		to, limit := router.Partitions[n], router.Settings.MaxBatchBytes
+		c.trial.Reset()
+		if err := c.trial.Add(&records[i], time.Unix(0, 0), limit); err != nil { // alone, it has one size at any time
+			return fmt.Errorf("%s: record %d: %w", to, i, err)
 		}
-		if o.Size = builder.Len() - record.HeaderSize; o.Record.Time.IsZero() {
-			o.Record.Time = now
-		}
-		Detach(&o.Record)
-		outputs = append(outputs, o)
+		c.outputs.add(to, &records[i], c.trial.Len()-record.HeaderSize, limit)
 	}
-	if builder.Cap() < largeBuilder {
-		r.builders.Put(builder)
-	}
-	return outputs, nil
-}
-
-// Attempt is the outputs of one attempt. The zero value has none.
-type Attempt struct {
-	Outputs []Output
-	Bytes   int
-	sizes   map[*engine.Partition]int // kept only once some partition's batch could be full
-}
-
-// Add takes all the outputs, or none if they would outgrow a batch.
-func (a *Attempt) Add(outputs []Output) error {
-	bytes, limit := a.Bytes, record.MaxBatchBytes
-	for i := range outputs {
-		bytes, limit = bytes+outputs[i].Size, min(limit, outputs[i].Limit)
-	}
-	if record.HeaderSize+bytes > record.MaxBatchBytes {
-		return fmt.Errorf("%w: the attempt's outputs take more than %d bytes", record.ErrTooLarge, record.MaxBatchBytes)
-	}
-	if a.sizes == nil && record.HeaderSize+bytes > limit {
-		a.sizes = map[*engine.Partition]int{}
-		a.count(a.Outputs, 1)
-	}
-	if a.sizes != nil {
-		a.count(outputs, 1)
-		for _, o := range outputs {
-			if record.HeaderSize+a.sizes[o.Partition] > o.Limit {
-				a.count(outputs, -1)
-				return fmt.Errorf("%s: %w: the attempt's outputs outgrow a batch of %d bytes", o.Partition, record.ErrTooLarge, o.Limit)
-			}
-		}
-	}
-	a.Outputs, a.Bytes = append(a.Outputs, outputs...), bytes
 	return nil
 }
 
-func (a *Attempt) count(outputs []Output, sign int) {
-	for i := range outputs {
-		a.sizes[outputs[i].Partition] += sign * outputs[i].Size
-	}
-}
+// NewList returns an empty list, for Reuse to take back.
+func (r *Router) NewList() *List { return get[List](&r.lists) }
 
-// Reset drops the outputs.
-func (a *Attempt) Reset() {
-	clear(a.Outputs)
-	*a = Attempt{Outputs: a.Outputs[:0]}
-}
-
-// Batches encodes lists of outputs in their order, in as many batches for each partition as they need.
-func (r *Router) Batches(lists [][]Output) ([]txn.Batch, error) {
-	var batches []txn.Batch
-	var builders []*record.Builder
-	last := map[*engine.Partition]*record.Builder{}
-	for _, outputs := range lists {
-		for i := range outputs {
-			o := &outputs[i]
-			err := record.ErrTooLarge
-			if builder := last[o.Partition]; builder != nil {
-				err = builder.Add(&o.Record, o.Record.Time, o.Limit)
-			}
-			if errors.Is(err, record.ErrTooLarge) {
-				last[o.Partition] = new(record.Builder)
-				batches, builders = append(batches, txn.Batch{Partition: o.Partition}), append(builders, last[o.Partition])
-				err = last[o.Partition].Add(&o.Record, o.Record.Time, o.Limit)
-			}
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", o.Partition, err)
-			}
-		}
-	}
-	var failed error
-	for i, builder := range builders {
-		var err error
-		batches[i].Batch, err = builder.Finish(batches[i].Partition.Topic.State().Settings.Compression, &r.Engine.Codecs)
-		failed = cmp.Or(failed, err)
-	}
-	return batches, failed
+// Reuse takes a list that nothing reads any more.
+func (r *Router) Reuse(l *List) {
+	l.Reset()
+	r.lists.Put(l)
 }

@@ -58,7 +58,7 @@ func (r *Runner) beginCommit(lanes []*Lane, progress []Progress) ([]*Lane, []Pro
 	for pages := 0; taken < len(r.dirty) && pages < maxBacklog; taken++ {
 		if l := r.dirty[taken]; l.dirty {
 			l.dirty, l.committing = false, true
-			p := Progress{Lease: l.lease, Next: l.finished, Past: l.beginSave()}
+			p := Progress{Lane: l, Lease: l.lease, Next: l.finished, Past: l.beginSave()}
 			if p.Past != nil {
 				pages += len(p.Past.Pages)
 				p.Outputs = l.sendOutputs()
@@ -69,6 +69,7 @@ func (r *Runner) beginCommit(lanes []*Lane, progress []Progress) ([]*Lane, []Pro
 	if r.dirty = slices.Delete(r.dirty, 0, taken); len(r.dirty) > 0 {
 		wake.Offer(r.progress)
 	}
+	r.wakeWorker()
 	return lanes, progress
 }
 
@@ -78,6 +79,7 @@ func (r *Runner) endCommit(lanes []*Lane, stored bool) {
 	for _, l := range lanes {
 		l.committing = false
 		l.endSave(stored)
+		l.releaseSpare()
 		// A failed commit is tried again, unless its lane was revoked and has used up Drain.
 		if !stored && !l.closed && (!l.expired || r.stopping) {
 			l.markDirty()

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/partlog/partlog/internal/cluster/budget"
 	"github.com/partlog/partlog/internal/groups/output"
 	"github.com/partlog/partlog/internal/groups/unfinished"
 	"github.com/partlog/partlog/internal/wake"
@@ -36,11 +37,12 @@ type Source interface {
 
 // Progress says that everything before Next is finished.
 type Progress struct {
+	Lane  *Lane
 	Lease int64 // as given to Open
 	Next  record.Position
 	Past  *unfinished.Update // which later records are finished too, if the source Remembers; nil: as before
-	// Outputs must be written with this progress or not at all. They come with a Past.
-	Outputs []output.Output
+	// Outputs must be written with this progress or not at all. They come with a Past. nil: none.
+	Outputs *output.List
 }
 
 // Config holds the fields of the same names in partlog.GroupConfig.
@@ -61,8 +63,9 @@ type Config struct {
 	Remembers bool
 	// Outputs is for a source that Remembers, and serves Emit. nil: it does not.
 	Outputs     *output.Router
-	RouteLetter func(context.Context, record.Record) ([]output.Output, error)
-	Counts      *Counts // nil: not wanted
+	RouteLetter func(context.Context, record.Record, *output.Attempt) error
+	Budget      *budget.Budget // for a source that Remembers; nil: no limit
+	Counts      *Counts        // nil: not wanted
 
 	// Closed ends Run with record.ErrClosed and no draining, for when commits have become impossible. It may be nil.
 	Closed <-chan struct{}

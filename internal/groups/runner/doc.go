@@ -34,5 +34,6 @@
 //
 // Memory is bounded in records and bytes, for each lane and for the runner. At
 // the runner's bound, an idle worker may still get one record from each empty
-// lane, so that stuck partitions never starve the others.
+// lane, so that stuck partitions never starve the others. Under a
+// disk budget, a lane also pauses if its list of unfinished records would not fit.
 package runner

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,13 +10,8 @@ import (
 	"github.com/partlog/partlog/record"
 )
 
-const (
-	// attemptBlock is how many contexts are allocated at once.
-	attemptBlock = 128
-	// maxOutputBytes is how much may wait to be stored before the lanes that it belongs to pause.
-	maxOutputBytes = 32 << 20
-	outputOverhead = 200 // for each record
-)
+// attemptBlock is how many contexts are allocated at once.
+const attemptBlock = 128
 
 // An attempt is a handler's context. None is used twice, so Emit can tell one that has returned.
 type attempt struct {
@@ -56,19 +52,17 @@ func Emit(ctx context.Context, topic string, records []record.Record) error {
 	if !ok {
 		return fmt.Errorf("Emit: %w: the context is not a handler's", record.ErrInvalid)
 	}
-	w, r := a.worker, a.worker.runner
+	r := a.worker.runner
 	if r.config.Outputs == nil {
 		return fmt.Errorf("group %q: %w: Emit needs a partlog cluster with its own offset store", r.config.Name, errors.ErrUnsupported)
 	}
-	var few [2]output.Output
-	outputs, err := r.config.Outputs.Route(few[:0], topic, records)
-
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.emits = true; w.ctx != a {
-		err = fmt.Errorf("%w: the handler has returned", record.ErrInvalid)
-	} else if err == nil {
-		err = w.emitted.Add(outputs)
+	routed := false
+	err := r.config.Outputs.Route(topic, records, func(outputs *output.List) error {
+		routed = true
+		return a.keep(outputs)
+	})
+	if !routed {
+		err = cmp.Or(a.keep(new(output.List)), err)
 	}
 	if err != nil {
 		return fmt.Errorf("group %q: Emit: %w", r.config.Name, err)
@@ -76,62 +70,27 @@ func Emit(ctx context.Context, topic string, records []record.Record) error {
 	return nil
 }
 
+func (a *attempt) keep(outputs *output.List) error {
+	w, r := a.worker, a.worker.runner
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.emits = true; w.ctx != a {
+		return fmt.Errorf("%w: the handler has returned", record.ErrInvalid)
+	}
+	return w.emitted.Add(outputs)
+}
+
+// failAttempt drops what a handler has emitted, and refuses more. A dead letter may then take its place.
+func (w *worker) failAttempt() {
+	w.runner.mu.Lock()
+	defer w.runner.mu.Unlock()
+	w.ctx = nil
+	w.emitted.Reset()
+}
+
 // lettersAreOutputs reports whether a dead letter is stored in one transaction with the finishing of its record.
 func (r *Runner) lettersAreOutputs() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.emits || r.config.DurableRetries
-}
-
-// emitting is the outputs of a lane's finished records. They go with its next commit, which is the first to pass those.
-type emitting struct {
-	unsent, sent pendingOutputs // sent are in the commit under way
-}
-
-type pendingOutputs struct {
-	outputs []output.Output
-	bytes   int
-	letters int64
-}
-
-// queueOutputs takes what a finished record has left to write.
-func (l *Lane) queueOutputs(w *worker, o outcome) {
-	outputs := w.emitted.Outputs
-	if o.buried {
-		outputs = o.letter
-		l.unsent.letters += int64(len(outputs))
-	}
-	if len(outputs) == 0 {
-		return
-	}
-	bytes := 0
-	for i := range outputs {
-		bytes += outputs[i].Size + outputOverhead
-	}
-	l.unsent.outputs, l.unsent.bytes = append(l.unsent.outputs, outputs...), l.unsent.bytes+bytes
-	l.runner.outputBytes += bytes
-	l.saveNow()
-}
-
-// overflows reports whether the lane must start no record until its outputs are stored.
-func (l *Lane) overflows() bool {
-	return l.runner.outputBytes >= maxOutputBytes && l.unsent.bytes+l.sent.bytes > 0
-}
-
-func (l *Lane) sendOutputs() []output.Output {
-	l.sent, l.unsent = l.unsent, pendingOutputs{}
-	return l.sent.outputs
-}
-
-// settleOutputs follows a commit. One that has failed has written nothing.
-func (l *Lane) settleOutputs(stored bool) {
-	if stored {
-		l.runner.config.Counts.DeadLetters.Add(l.sent.letters)
-	}
-	if stored || l.closed {
-		l.runner.outputBytes -= l.sent.bytes
-	} else {
-		l.unsent = pendingOutputs{append(l.sent.outputs, l.unsent.outputs...), l.sent.bytes + l.unsent.bytes, l.sent.letters + l.unsent.letters}
-	}
-	l.sent = pendingOutputs{}
 }

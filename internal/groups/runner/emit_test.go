@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -107,6 +108,42 @@ func TestOutputsAndDurableLettersComeOnceWhereverThePowerFails(t *testing.T) {
 	}
 }
 
+func TestOutputsOfOneKeyKeepTheirOrderThroughFailedStores(t *testing.T) {
+	clustertest.WithGroupRig(t, partlog.Options{Brokers: 2}, partlog.TopicConfig{}, func(t *testing.T, r *clustertest.GroupRig) {
+		r.AddTopic("out", partlog.TopicConfig{MinISR: 2})
+		put(r, 0, "a a a a a a a a")
+		r.Crash(1)
+		stop := r.StartConsume(partlog.GroupConfig{Workers: 4}, func(ctx context.Context, job partlog.Record) error {
+			time.Sleep(time.Second)
+			return emitAttempt(ctx, job)
+		})
+		time.Sleep(5 * time.Minute)
+		require.Equal(t, []int{0}, r.Commits())
+		r.Restart(1)
+		time.Sleep(5 * time.Minute)
+		require.Equal(t, strings.Fields("0#1 1#1 2#1 3#1 4#1 5#1 6#1 7#1"), valuesIn(r, "out"))
+		require.NoError(t, stop())
+	})
+}
+
+func TestRecordsAreSyncedBeforeTheirOutputs(t *testing.T) {
+	for name, pass := range map[string]func(*clustertest.GroupRig) error{
+		"Emit": func(r *clustertest.GroupRig) error { return r.StartConsume(partlog.GroupConfig{}, emitAttempt)() },
+		"CommitWith": func(r *clustertest.GroupRig) error {
+			x := r.Join()
+			r.Poll(x, 20)
+			return errorOf(x.CommitWith(r.T.Context(), writeOut("x")))
+		},
+	} {
+		withLazyTail(t, func(t *testing.T, r *clustertest.GroupRig) {
+			r.AddTopic("out", partlog.TopicConfig{})
+			require.NoError(t, pass(r))
+			r.Cluster = r.PowerCut()
+			require.Len(t, valuesIn(r, "jobs"), 20, name)
+		})
+	}
+}
+
 func TestEmitRefusesWhatItCouldNotStore(t *testing.T) {
 	withJobs(t, func(t *testing.T, r *clustertest.GroupRig) {
 		r.AddTopic("out", partlog.TopicConfig{MaxBatchBytes: 4 << 10})
@@ -140,6 +177,105 @@ func TestDeletedOutputTopicLeavesItsRecordsUnfinished(t *testing.T) {
 		require.ErrorIs(t, err, partlog.ErrNotFound)
 		require.Equal(t, []int{0}, r.Commits())
 	})
+}
+
+func TestOutputTopicDeletedDuringTheStoreEndsConsume(t *testing.T) {
+	disk := vfs.NewMem()
+	clustertest.WithGroupRig(t, partlog.Options{FS: disk}, partlog.TopicConfig{}, func(t *testing.T, r *clustertest.GroupRig) {
+		r.AddTopic("out", partlog.TopicConfig{})
+		stop := r.StartConsume(partlog.GroupConfig{}, emitAttempt)
+		r.Fill(0, 1)
+		synctest.Wait()
+		mend := clustertest.Spoil(disk, clustertest.ReplicaDir(0, "out-0"), clustertest.Only(func(_ vfs.Call, over <-chan struct{}) error {
+			<-over
+			return nil
+		}, vfs.OpWrite))
+		r.Fill(0, 1)
+		synctest.Wait()
+		deleted := make(chan error, 1)
+		go func() { deleted <- r.DeleteTopic(t.Context(), "out") }()
+		synctest.Wait()
+		mend()
+		require.NoError(t, <-deleted)
+		time.Sleep(time.Hour)
+		require.ErrorIs(t, stop(), partlog.ErrNotFound)
+		require.Equal(t, []int{1}, r.Commits())
+	})
+}
+
+func TestEmitIsRefusedAsSoonAsTheHandlerHasFailed(t *testing.T) {
+	withJobs(t, func(t *testing.T, r *clustertest.GroupRig) {
+		r.AddTopic("out", partlog.TopicConfig{})
+		r.Fill(0, 1)
+		var failed context.Context
+		g := partlog.GroupConfig{Backoff: func(int, error) time.Duration {
+			assert.ErrorIs(t, partlog.Emit(failed, "out", partlog.Record{}), partlog.ErrInvalid)
+			return time.Hour
+		}}
+		require.NoError(t, r.StartConsume(g, func(ctx context.Context, _ partlog.Record) error {
+			failed = ctx //nolint:fatcontext // it is kept to be misused
+			return clustertest.ErrPoison
+		})())
+	})
+}
+
+func TestOutputsKeepEveryField(t *testing.T) {
+	withJobs(t, func(t *testing.T, r *clustertest.GroupRig) {
+		r.AddTopic("out", partlog.TopicConfig{})
+		r.Fill(0, 2)
+		now, long := time.UnixMilli(time.Now().UnixMilli()), time.UnixMilli(0)
+		outputs := func() []partlog.Record {
+			return []partlog.Record{
+				{Time: now}, {Key: []byte{}, Value: []byte{}, Time: long}, {Key: []byte("k"), Value: []byte("v"), Time: now},
+				{Value: bytes.Repeat([]byte("large"), 5000), Time: long}, {Key: []byte("last"), Time: now},
+				{Headers: []partlog.Header{{Key: "h", Value: []byte("x")}}, Time: now},
+			}
+		}
+		require.NoError(t, r.StartConsume(partlog.GroupConfig{}, func(ctx context.Context, _ partlog.Record) error {
+			records := outputs()
+			records[0].Time, records[5].Time = time.Time{}, time.Time{}
+			err := errors.Join(partlog.Emit(ctx, "out", records[:3]...), partlog.Emit(ctx, "out", records[3:]...))
+			for _, scratch := range [][]byte{records[2].Key, records[2].Value, records[3].Value, records[5].Headers[0].Value} {
+				clear(scratch)
+			}
+			return err
+		})())
+		var read []partlog.Record
+		for record, err := range clustertest.Must(r.Topic("out")).Read(t.Context(), partlog.Earliest()) {
+			require.NoError(t, err)
+			record.Location, record.Time = partlog.Location{}, time.UnixMilli(record.Time.UnixMilli())
+			read = append(read, record)
+		}
+		require.Equal(t, append(outputs(), outputs()...), read)
+	})
+}
+
+func TestOutputsOfALostTailAreDroppedAndHoldNothingUp(t *testing.T) {
+	for name, c := range map[string]struct{ records, outputBytes int }{"a few": {10, 1}, "enough to pause the partition": {10_000, 1 << 20}} {
+		t.Run(name, func(t *testing.T) {
+			withLazyTail(t, func(t *testing.T, r *clustertest.GroupRig) {
+				r.AddTopic("out", partlog.TopicConfig{MaxBatchBytes: 2 << 20})
+				putDistinct(r, c.records, 1)
+				crashed := make(chan struct{})
+				stop := r.StartConsume(partlog.GroupConfig{}, func(ctx context.Context, job partlog.Record) error {
+					if job.Offset < 10 {
+						return nil
+					} else if string(job.Key) == "new" {
+						return emitAttempt(ctx, job)
+					}
+					<-crashed
+					return partlog.Emit(ctx, "out", partlog.Record{Value: make([]byte, c.outputBytes)})
+				})
+				r.Crash(0)
+				r.Restart(0)
+				close(crashed)
+				put(r, 0, "new new")
+				time.Sleep(time.Second)
+				require.Equal(t, []string{"10#1", "11#1"}, valuesIn(r, "out"))
+				require.NoError(t, stop())
+			})
+		})
+	}
 }
 
 func TestLostAcknowledgementRepeatsNoOutput(t *testing.T) {

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/partlog/partlog/internal/groups/output"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 )
@@ -42,6 +41,7 @@ func (r *Runner) afterFailure(w *worker, err error) (o outcome) {
 			o = r.giveUp(w, fmt.Errorf("in Backoff or a method of the handler's error: %w", r.panicked(p)))
 		}
 	}()
+	w.failAttempt()
 	permanent := isPermanent(err)
 	switch {
 	case w.lane.ctx.Err() != nil || wake.Received(r.config.Closed):
@@ -66,10 +66,10 @@ func (r *Runner) storeDeadLetter(w *worker, cause error) outcome {
 	defer cancel()
 	defer context.AfterFunc(r.fetching, cancel)()
 	for try := 1; ; try++ {
-		outputs, err := r.writeOrRoute(w.lane.ctx, letter)
+		err := r.writeOrRoute(w, letter)
 		switch {
 		case err == nil:
-			return outcome{kind: handled, buried: true, letter: outputs}
+			return outcome{kind: handled, buried: true}
 		case w.lane.ctx.Err() != nil:
 			return outcome{kind: interrupted}
 		case isPermanent(err):
@@ -101,15 +101,15 @@ func Letter(failed record.Record, attempts int, cause error) record.Record {
 }
 
 // writeOrRoute writes an ordinary letter before its record counts as handled, so a crash in between repeats it.
-func (r *Runner) writeOrRoute(ctx context.Context, letter record.Record) ([]output.Output, error) {
+func (r *Runner) writeOrRoute(w *worker, letter record.Record) error {
 	if r.lettersAreOutputs() {
-		return r.config.RouteLetter(ctx, letter)
+		return r.config.RouteLetter(w.lane.ctx, letter, &w.emitted)
 	}
-	err := r.source.DeadLetter(ctx, letter)
+	err := r.source.DeadLetter(w.lane.ctx, letter)
 	if err == nil {
 		r.config.Counts.DeadLetters.Add(1)
 	}
-	return nil, err
+	return err
 }
 
 func (r *Runner) giveUp(w *worker, err error) outcome {

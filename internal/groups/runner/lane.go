@@ -27,6 +27,7 @@ type Lane struct {
 	parking
 	saving
 	emitting
+	reserving
 	list       unfinished.List // the parked records, and those in the window that a save has found unfinished
 	maxLen     int64           // the most records in the window
 	finished   record.Position // everything before it is handled
@@ -246,6 +247,7 @@ func (l *Lane) expire() {
 	if !l.expired {
 		l.closing, l.expired = true, true
 		l.cancel()
+		l.runner.outputsStored.Broadcast()
 		if l.running > 0 && !l.runner.stopping {
 			time.AfterFunc(cancelGrace, func() { l.runner.replaceStuckWorkers(l) })
 		}
@@ -259,7 +261,7 @@ func (l *Lane) abandon() {
 }
 
 func (l *Lane) drained() bool {
-	return l.expired || l.running == 0 && (l.head >= l.limit || !l.mayStart() && !l.awaitsParked())
+	return l.expired || l.running == 0 && (l.head >= l.limit || !l.mayStart() && !l.overflows() && !l.awaitsParked())
 }
 
 // closeIfDone closes a closing lane once it has nothing left to do.
@@ -281,7 +283,7 @@ func (l *Lane) closeIfDone() {
 	}
 	l.closed, l.expired = true, true
 	l.cancel()
-	for _, timer := range [...]*time.Timer{l.drainTimer, l.dueTimer, l.saveTimer} {
+	for _, timer := range [...]*time.Timer{l.drainTimer, l.dueTimer, l.saveTimer, l.reserveTimer} {
 		if timer != nil {
 			timer.Stop()
 		}
@@ -289,8 +291,8 @@ func (l *Lane) closeIfDone() {
 	r.records -= int(l.len())
 	r.bytes -= l.bytes
 	r.capacity -= len(l.ring)
-	r.outputBytes -= l.unsent.bytes
-	l.unsent = pendingOutputs{}
+	l.dropOutputs()
+	l.releaseSpare()
 	l.dropCache()
 	l.window, l.list = window{}, unfinished.List{}
 	delete(r.lanes, l)

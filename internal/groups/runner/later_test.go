@@ -187,6 +187,23 @@ func TestWaitingRecordsTakeAHundredBytesAndNoWork(t *testing.T) {
 	})
 }
 
+func TestWaitingRecordsWithNoNeighbourStaySmall(t *testing.T) {
+	const count = 5000
+	withJobs(t, func(t *testing.T, r *clustertest.GroupRig) {
+		putDistinct(r, 32*count, 0)
+		wait := func(_ context.Context, job partlog.Record) error {
+			if job.Offset%32 == 0 {
+				return partlog.Later(time.Now().Add(time.Hour))
+			}
+			return nil
+		}
+		g := partlog.GroupConfig{DurableRetries: true}
+		require.NoError(t, r.StartConsume(g, wait)())
+		held := heapOfConsume(r, g, wait)
+		require.Less(t, held, int64(120*count), "the stored list adds 70 bytes")
+	})
+}
+
 func TestWaitingRecordThatCompactionTakesLetsItsKeyGoOn(t *testing.T) {
 	withEitherStore(t, partlog.TopicConfig{Compact: true}, func(t *testing.T, r *clustertest.GroupRig) {
 		put(r, 0, "a a b a")
@@ -256,6 +273,33 @@ func TestWaitOutlastsAMoveThatIsCalledOff(t *testing.T) {
 		require.NoError(t, guest.Close())
 		time.Sleep(2 * time.Hour)
 		require.Equal(t, []string{"0#1@0s", "0#1@1h0m0s"}, d.take())
+		require.NoError(t, stop())
+	})
+}
+
+func TestWaitOutlastsARepeatOfAnEarlierRecordOfItsKey(t *testing.T) {
+	clustertest.WithGroupRig(t, new(clustertest.MapOffsets).Options(t), partlog.TopicConfig{Partitions: 2}, func(t *testing.T, r *clustertest.GroupRig) {
+		put(r, 1, "a b b slow")
+		d, wait, calls := newDiary(), notBefore(time.Hour, 0, 2), 0
+		stop := r.StartConsume(partlog.GroupConfig{}, func(ctx context.Context, job partlog.Record) error {
+			switch job.Offset {
+			case 1: // it is finished, but repeated by the lane that follows the move
+				if calls++; calls == 2 {
+					return partlog.Later(time.Now().Add(time.Minute))
+				}
+			case 2:
+				return d.of(wait)(ctx, job)
+			case 3:
+				time.Sleep(time.Second)
+			}
+			return wait(ctx, job)
+		})
+		guest := r.Join()
+		synctest.Wait()
+		require.NoError(t, guest.Close())
+		time.Sleep(2 * time.Hour)
+		require.Equal(t, []string{"2#1@0s", "2#1@1h0m0s"}, d.take())
+		require.Equal(t, 3, calls)
 		require.NoError(t, stop())
 	})
 }

@@ -155,7 +155,11 @@ func (l *Lane) makeDue(w waiter) {
 func (l *Lane) completeParked(w waiter) {
 	r := l.runner
 	if next, ok := l.keys.remove(l.list.Get(w.offset).KeyHash, w.wait); ok {
-		l.due.push(waiter{due: w.due, offset: next})
+		if wait, ok := l.inherit(next); ok {
+			l.await(l.list.Get(next), unfinished.Turn, wait)
+		} else {
+			l.due.push(waiter{due: w.due, offset: next})
+		}
 	}
 	l.list.Remove(w.offset)
 	if !r.config.Remembers {

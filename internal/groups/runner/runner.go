@@ -35,25 +35,26 @@ type Runner struct {
 	progress chan struct{}   // for the committer
 	changed  chan struct{}   // for Run: a lane has drained, or a worker has ended
 
-	mu          sync.Mutex
-	work        sync.Cond
-	lanes       map[*Lane]struct{}
-	ready       queue[*Lane] // those that may have a record to start
-	rereads     queue[*Lane] // those that want a record read again
-	dirty       []*Lane      // those with progress to commit
-	workers     map[*worker]struct{}
-	idle        int  // workers that wait, and have not been signalled
-	records     int  // in all lanes' windows
-	bytes       int  // of unfinished records
-	cached      int  // bytes that have been read again
-	capacity    int  // of all lanes' rings
-	blocked     bool // a lane has refused records since the source was last woken
-	atBound     bool // one has done so because of maxRecords or maxBytes
-	outputBytes int  // that wait to be stored
-	emits       bool // a handler has called Emit
-	stopping    bool
-	ended       bool
-	err         error
+	mu       sync.Mutex
+	work     sync.Cond
+	lanes    map[*Lane]struct{}
+	ready    queue[*Lane] // those that may have a record to start
+	rereads  queue[*Lane] // those that want a record read again
+	dirty    []*Lane      // those with progress to commit
+	workers  map[*worker]struct{}
+	idle     int  // workers that wait, and have not been signalled
+	records  int  // in all lanes' windows
+	bytes    int  // of unfinished records
+	cached   int  // bytes that have been read again
+	capacity int  // of all lanes' rings
+	blocked  bool // a lane has refused records since the source was last woken
+	atBound  bool // one has done so because of maxRecords or maxBytes
+	emits    bool // a handler has called Emit
+	stopping bool
+	ended    bool
+	err      error
+
+	outputRoom
 }
 
 // Run handles src's records until ctx ends, and returns nil once it has drained
@@ -89,7 +90,8 @@ func newRunner(ctx context.Context, c Config, src Source, h Handler) *Runner {
 		lanes: map[*Lane]struct{}{}, workers: map[*worker]struct{}{},
 	}
 	r.fetching, r.stop = context.WithCancel(ctx)
-	r.work.L = &r.mu
+	r.work.L, r.outputsStored.L = &r.mu, &r.mu
+	r.mostOutputs = min(maxOutputBytes, c.Budget.BatchBytes())
 	return r
 }
 

@@ -29,7 +29,8 @@ func (l *Lane) mayStart() bool {
 func (l *Lane) busy() bool { return l.runner.serial() && l.running > 0 || l.overflows() }
 
 func (l *Lane) mayStartNew() bool {
-	return (l.again.len > 0 || l.scan < l.limit) && (l.list.Len() == 0 || !l.paused())
+	return (l.again.len > 0 || l.scan < l.limit) && (l.list.Len() == 0 || !l.paused()) &&
+		(l.runner.config.Budget == nil || l.again.len > 0 || l.listFits())
 }
 
 // paused reports whether no new record may start.

@@ -28,10 +28,9 @@ type worker struct {
 // outcome is what becomes of a record after an attempt.
 type outcome struct {
 	kind   outcomeKind
-	delay  time.Duration   // for retry and postponed
-	err    error           // for fatal
-	buried bool            // it is handled by a dead letter, and what it has emitted is dropped
-	letter []output.Output // that letter, unless it is stored already
+	delay  time.Duration // for retry and postponed
+	err    error         // for fatal
+	buried bool          // it is handled by a dead letter, which is the worker's only output unless it is stored already
 }
 
 type outcomeKind int
@@ -86,8 +85,9 @@ func (r *Runner) nextJob(w *worker, last outcome) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if w.lane != nil {
+		w.ctx = nil
 		w.lane.applyOutcome(w, last)
-		if w.lane, w.ctx = nil, nil; len(w.emitted.Outputs) > 0 {
+		if w.lane = nil; w.emitted.Len() > 0 {
 			w.emitted.Reset()
 		}
 	}
@@ -134,6 +134,10 @@ func (r *Runner) take(w *worker) bool {
 }
 
 func (l *Lane) applyOutcome(w *worker, o outcome) {
+	emits := o.kind == handled && w.emitted.Len() > 0
+	if emits {
+		l.awaitOutputRoom()
+	}
 	if l.expired {
 		return
 	}
@@ -141,8 +145,8 @@ func (l *Lane) applyOutcome(w *worker, o outcome) {
 	if w.resumed {
 		l.resumedRunning--
 	}
-	if o.kind == handled && (o.buried || len(w.emitted.Outputs) > 0) {
-		l.queueOutputs(w, o)
+	if emits {
+		l.queueOutputs(&w.emitted.List, o.buried)
 	}
 	switch {
 	case o.kind == handled && w.resumed:

@@ -21,6 +21,9 @@ type List struct {
 // Len counts the records.
 func (l *List) Len() int { return l.len }
 
+// Pages counts the pages.
+func (l *List) Pages() int { return len(l.pages) }
+
 // Oldest returns the record with the lowest offset. The list must not be empty.
 func (l *List) Oldest() *Record { return &l.oldest }
 

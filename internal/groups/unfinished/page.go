@@ -33,6 +33,12 @@ const (
 	fixedSize  = 1 + 8
 )
 
+// DiskSize is about what a group's pages take as records of a log, and seldom less.
+func DiskSize(group string, pages, records int) int64 {
+	const pageBytes, recordBytes = 48, 20
+	return int64(pages)*int64(pageBytes+len(group)) + int64(records)*recordBytes
+}
+
 // A Wait says what a record waits for.
 type Wait uint8
 

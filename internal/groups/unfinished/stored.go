@@ -61,6 +61,9 @@ func (s *Stored) check(checksum uint64) error {
 // Len counts the listed records.
 func (s *Stored) Len() int { return s.len }
 
+// Pages counts the pages.
+func (s *Stored) Pages() int { return len(s.pages) }
+
 // Idle reports whether s is as good as the zero value.
 func (s *Stored) Idle() bool { return s.Frontier.Offset == 0 && len(s.doubtful) == 0 }
 
