@@ -91,7 +91,7 @@ func (b *bank) finishNotices(restored *partlog.Cluster, d dice) error {
 		cancel()
 		if missing, err := unnoticed(restored); err != nil || missing == 0 {
 			return err
-		} else if time.Since(began) > patience {
+		} else if time.Since(began) > patience/5 {
 			return errors.Join(fmt.Errorf("%d receipts get no notice", missing), left)
 		}
 	}
