@@ -9,7 +9,6 @@ import (
 	"github.com/partlog/partlog/internal/cluster/engine"
 	"github.com/partlog/partlog/internal/cluster/keylock"
 	"github.com/partlog/partlog/internal/cluster/lookup"
-	"github.com/partlog/partlog/internal/topicpart"
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/record"
 )
@@ -45,17 +44,21 @@ func (p *plan) expect(t *engine.Topic, x Expect) error {
 	p.expects = append(p.expects, expectation{x, homes[0]})
 	p.keys.Add(t.ID, x.Key)
 	for _, in := range homes {
-		if p.guardIndex[in] || slices.ContainsFunc(p.guards[:min(len(p.guards), fewParts)], func(g guard) bool { return g.partition == in }) {
-			continue
-		}
-		if p.guards = append(p.guards, guard{partition: in}); len(p.guards) > fewParts {
-			if p.guardIndex == nil {
-				p.guardIndex = map[*engine.Partition]bool{}
-			}
-			p.guardIndex[in] = true
-		}
+		p.guard(in)
 	}
 	return nil
+}
+
+func (p *plan) guard(in *engine.Partition) {
+	if p.guardIndex[in] || slices.ContainsFunc(p.guards[:min(len(p.guards), fewParts)], func(g guard) bool { return g.partition == in }) {
+		return
+	}
+	if p.guards = append(p.guards, guard{partition: in}); len(p.guards) > fewParts {
+		if p.guardIndex == nil {
+			p.guardIndex = map[*engine.Partition]bool{}
+		}
+		p.guardIndex[in] = true
+	}
 }
 
 // check needs the plan's keys locked. It gives nil if every Expect holds, and what each one found is durable.
@@ -79,7 +82,7 @@ func (p *plan) check(ctx context.Context) (err error) {
 			return err
 		}
 		if found { // a tombstone too: without it the old value would be back
-			lazy.add(t.Engine().Partition(topicpart.Of(r.Next())), r.Next())
+			lazy.add(t.State().Partitions[r.Partition], r.Next())
 		}
 	}
 	if err := lazy.run(ctx); !errors.Is(err, partition.ErrDiverged) {

@@ -74,6 +74,7 @@ type part struct {
 	at        record.Location // of the first record that has not been told its own
 	err       error
 	written   bool // or may be
+	keyed     bool
 }
 
 // fewParts are searched one by one, which for most transactions is cheaper than a map.
@@ -140,6 +141,7 @@ func (p *plan) encode(e *engine.Engine) error {
 			}
 			p.partOf = append(p.partOf, to)
 			p.keys.Add(t.ID, r.Key)
+			to.keyed = to.keyed || r.Key != nil
 		}
 	}
 	for _, to := range p.parts {
@@ -148,6 +150,9 @@ func (p *plan) encode(e *engine.Engine) error {
 			return err
 		}
 		p.keys.Pass(to.batch)
+		if to.keyed && len(p.parts) > 1 { // or another writer could follow one batch, and then precede the next
+			p.guard(to.partition)
+		}
 	}
 	return nil
 }

@@ -261,7 +261,8 @@ func TestAPartitionThatCannotWriteAbortsTheRest(t *testing.T) {
 		away := clustertest.StatusOf(t, clustertest.PartitionOf(t, r.topic("u"), 0)).Leader
 		require.NotEqual(t, away, r.Leader())
 		r.Crash(away)
-		r.refuse(both("a=2"), partlog.ErrNotEnoughReplicas)
+		r.refuse(both("a=2"), partlog.ErrNotEnoughReplicas) // before its first batch: the key cannot be guarded
+		r.refuse(writing(to("t", "a=2"), partlog.Write{Topic: "u", Records: clustertest.WithValues("2")}), partlog.ErrNotEnoughReplicas)
 		require.Equal(t, "1", r.Lookup("a"))
 		r.Restart(away)
 		r.commit(both("a=3"))
