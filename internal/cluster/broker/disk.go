@@ -205,7 +205,12 @@ func Try[T any](ctx context.Context, s *Set, call func() (T, error), brokers ...
 	}
 	result, err := none, ctx.Err()
 	if err == nil {
-		result, err = wake.Detached(ctx, &s.Calls, call)
+		result, err = wake.Detached(ctx, &s.Calls, func() (T, error) {
+			if err := s.Err(); err != nil { // asked among the calls, so that Close either refuses this one or waits for it
+				return *new(T), err
+			}
+			return call()
+		})
 	}
 	if errors.Is(err, context.Canceled) && errors.Is(context.Cause(ctx), ErrHung) {
 		err = ErrHung
