@@ -12,6 +12,7 @@ import (
 
 	"github.com/partlog/partlog"
 	"github.com/partlog/partlog/internal/groups/offsets"
+	"github.com/partlog/partlog/internal/groups/unfinished"
 	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/partition"
 	"github.com/partlog/partlog/partlogtest"
@@ -85,6 +86,42 @@ func TestCommitsOfDeletedTopicsGoWithTheNextSave(t *testing.T) {
 	_, commits, err = open(t, c, 0)
 	require.NoError(t, err)
 	require.Equal(t, map[string][]record.Position{"new": {at(2, 0, 1)}}, commits)
+}
+
+// storeUnfinished stores a commit at 0, a frontier at 100, and some pages.
+func storeUnfinished(t *testing.T, table *offsets.Table, pages map[int64]unfinished.Page) error {
+	extras := offsets.Extras{Updates: []*unfinished.Update{{Frontier: at(1, 0, 100), Pages: pages}}}
+	return table.Await(t.Context(), table.EnqueueWith("g", offsets.Advance, []record.Position{at(1, 0, 0)}, extras, func() {}))
+}
+
+func pagesOf(listed ...int64) map[int64]unfinished.Page {
+	var list unfinished.List
+	for _, offset := range listed {
+		list.Put(unfinished.Record{Offset: offset})
+	}
+	return list.Changes()
+}
+
+func TestWriteThatFailsButReachesTheLogSpoilsNoLaterOne(t *testing.T) {
+	c := partlogtest.New(t, partlog.Options{})
+	s, _, err := open(t, c, 0)
+	require.NoError(t, err)
+	table := offsets.NewTable(t.Context(), s, func(string) (offsets.Topic, bool) { return offsets.Topic{ID: 1}, true })
+	write := s.Append
+	s.Append = func(ctx context.Context, b offsets.Batch) error {
+		return errors.Join(write(ctx, b), partlog.ErrUnknownOutcome)
+	}
+	require.Error(t, storeUnfinished(t, table, pagesOf(0, 50)))
+	s.Append = write
+	require.NoError(t, storeUnfinished(t, table, pagesOf(0, 70)))
+
+	s, _, err = open(t, c, 0)
+	require.NoError(t, err)
+	var listed []int64
+	for _, r := range s.Unfinished("g") {
+		listed = append(listed, r.Offset)
+	}
+	require.Equal(t, []int64{0, 70}, listed)
 }
 
 func TestUnreadableCommitFailsTheLoad(t *testing.T) {

@@ -2,6 +2,7 @@ package runner_test
 
 import (
 	"context"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/partlog/partlog"
 	"github.com/partlog/partlog/internal/clustertest"
+	"github.com/partlog/partlog/vfs"
 )
 
 const diskBudget = 1 << 20
@@ -73,7 +75,7 @@ func TestPartitionPausesWhileItsWaitingRecordsDoNotFitTheBudget(t *testing.T) {
 			}
 			due := time.Now().Add(24 * time.Hour)
 			var finished atomic.Int64
-			stop := r.StartConsume(partlog.GroupConfig{Workers: 4, DurableRetries: true}, func(context.Context, partlog.Record) error {
+			stop := r.StartConsume(partlog.GroupConfig{Workers: 16, DurableRetries: true}, func(context.Context, partlog.Record) error {
 				if time.Now().Before(due) {
 					return partlog.Later(due)
 				}
@@ -96,6 +98,43 @@ func TestPartitionPausesWhileItsWaitingRecordsDoNotFitTheBudget(t *testing.T) {
 			require.NoError(t, errorOf(r.Produce(t.Context(), "jobs", partlog.Record{Value: make([]byte, diskBudget/16)})), "the room is given back")
 		})
 	}
+}
+
+func TestListThatIsStoredNeedsNoNewRoomAfterARestart(t *testing.T) {
+	withBudget(t, partlog.TopicConfig{}, func(t *testing.T, r *clustertest.GroupRig) {
+		putDistinct(r, 5000, 1)
+		g := partlog.GroupConfig{DurableRetries: true}
+		wait := func(_ context.Context, job partlog.Record) error {
+			if job.Key != nil {
+				return partlog.Later(time.Now().Add(time.Hour))
+			}
+			return nil
+		}
+		require.NoError(t, r.StartConsume(g, wait)())
+		fillBudget(r)
+		r.Cluster = r.PowerCut()
+		stop := r.StartConsume(g, wait)
+		time.Sleep(time.Minute)
+		require.EqualValues(t, 5000, groupStats(r).Unfinished)
+		require.NoError(t, stop())
+	})
+}
+
+func TestStopIsCleanWhileAPartitionPausesForItsOutputs(t *testing.T) {
+	disk := vfs.NewMem()
+	clustertest.WithGroupRig(t, partlog.Options{FS: disk, MaxDiskBytes: diskBudget}, partlog.TopicConfig{}, func(t *testing.T, r *clustertest.GroupRig) {
+		r.AddTopic("out", partlog.TopicConfig{})
+		put(r, 0, strings.Repeat("a ", 60)+"overtakes")
+		stop := r.StartConsume(partlog.GroupConfig{Workers: 2, Drain: 10 * time.Second}, func(ctx context.Context, _ partlog.Record) error {
+			time.Sleep(100 * time.Millisecond)
+			return partlog.Emit(ctx, "out", partlog.Record{Value: make([]byte, 5<<10)})
+		})
+		time.Sleep(150 * time.Millisecond)
+		slowSyncs(disk)
+		require.NoError(t, stop())
+		disk.Intercept(nil)
+		require.Len(t, valuesIn(r, "out"), 61-int(groupStats(r).Unfinished))
+	})
 }
 
 func TestDeletedTopicGivesBackTheRoomOfItsWaitingRecords(t *testing.T) {

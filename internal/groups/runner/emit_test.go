@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -263,12 +264,15 @@ func TestOutputsOfALostTailAreDroppedAndHoldNothingUp(t *testing.T) {
 					} else if string(job.Key) == "new" {
 						return emitAttempt(ctx, job)
 					}
-					<-crashed
+					if <-crashed; job.Offset == 10 { // the record that takes its place must not inherit this wait
+						return partlog.Later(time.Now().Add(time.Hour))
+					}
 					return partlog.Emit(ctx, "out", partlog.Record{Value: make([]byte, c.outputBytes)})
 				})
 				r.Crash(0)
 				r.Restart(0)
 				close(crashed)
+				synctest.Wait()
 				put(r, 0, "new new")
 				time.Sleep(time.Second)
 				require.Equal(t, []string{"10#1", "11#1"}, valuesIn(r, "out"))
@@ -327,6 +331,42 @@ func TestCommitWithStoresBothOrNeither(t *testing.T) {
 		r.Cluster = r.PowerCut()
 		require.Equal(t, []string{"alone", "first", "second"}, valuesIn(r, "out"))
 		require.Equal(t, []int{6}, r.Commits())
+	})
+}
+
+func TestFailingTransactionTakesNoOtherMembersCommitWithIt(t *testing.T) {
+	disk := vfs.NewMem()
+	clustertest.WithGroupRig(t, partlog.Options{FS: disk}, partlog.TopicConfig{Partitions: 3}, func(t *testing.T, r *clustertest.GroupRig) {
+		members := []*partlog.Consumer{r.Join(), r.Join(), r.Join()}
+		for _, x := range members {
+			r.Poll(x, 1) // it gives up what the others are to have
+		}
+		for n := range members {
+			r.Fill(n, 1)
+		}
+		for _, x := range members {
+			require.Len(t, r.Poll(x, 1), 1)
+		}
+		slowSyncs(disk)
+		var calls sync.WaitGroup
+		calls.Go(func() { assert.NoError(t, members[0].Commit(t.Context())) })
+		synctest.Wait()
+		calls.Go(func() {
+			assert.ErrorIs(t, errorOf(members[1].CommitWith(t.Context(), writeOut("its topic is missing"))), partlog.ErrNotFound)
+		})
+		synctest.Wait()
+		assert.NoError(t, members[2].Commit(t.Context()))
+		calls.Wait()
+		require.ElementsMatch(t, []int{1, 0, 1}, r.Commits())
+	})
+}
+
+func slowSyncs(disk *vfs.Mem) {
+	disk.Intercept(func(call vfs.Call) error {
+		if call.Op == vfs.OpSync {
+			time.Sleep(500 * time.Millisecond)
+		}
+		return nil
 	})
 }
 

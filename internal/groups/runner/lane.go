@@ -63,6 +63,7 @@ func (r *Runner) Resume(lease int64, from record.Position, past *unfinished.Stor
 	}
 	if past != nil && past.Frontier.Offset > from.Offset {
 		l.restore(past)
+		l.adoptRoom()
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -337,6 +337,16 @@ func TestAttemptsAndTimesSurviveOnlyWithDurableRetries(t *testing.T) {
 	}
 }
 
+func TestStoredWaitsAreIgnoredOnceDurableRetriesIsOff(t *testing.T) {
+	withJobs(t, func(t *testing.T, r *clustertest.GroupRig) {
+		put(r, 0, "a")
+		require.NoError(t, r.StartConsume(partlog.GroupConfig{DurableRetries: true, Backoff: hourly}, failBelow(1))())
+		d := newDiary()
+		require.NoError(t, r.StartConsume(partlog.GroupConfig{}, d.of(failBelow(0)))())
+		require.Equal(t, []string{"0#1@0s"}, d.take())
+	})
+}
+
 func TestDurableTimeIsNeverEarlyHoweverFineOrFar(t *testing.T) {
 	withJobs(t, func(t *testing.T, r *clustertest.GroupRig) {
 		put(r, 0, "a b")

@@ -19,12 +19,17 @@ type reserving struct {
 	reserveTimer *time.Timer
 }
 
-// listSize is about what the list would take on the disk if all that waits were in it, for a time or for its key.
+// listSize is about what the list would take on the disk with every unfinished record that has been looked at, and the
+// next. Running records alone count for nothing, so that a full budget idles no worker: they are few, and do not add up.
 func (l *Lane) listSize() int64 {
 	looked := int(l.scan - l.head)
-	queued := looked - int(l.gone) - (l.running - l.resumedRunning)
-	pages := l.list.Pages() + min(queued, looked/unfinished.PageOffsets+1)
-	return unfinished.DiskSize(l.runner.config.Name, pages, l.keys.total()+queued)
+	inWindow := looked - int(l.gone)
+	records := l.keys.total() + inWindow
+	if records == l.running-l.resumedRunning {
+		return 0
+	}
+	pages := l.list.Pages() + min(inWindow, looked/unfinished.PageOffsets+1)
+	return unfinished.DiskSize(l.runner.config.Name, pages+1, records+1)
 }
 
 // listFits reports whether the lane may look at another record.
@@ -46,6 +51,13 @@ func (l *Lane) listFits() bool {
 	return false
 }
 
+// adoptRoom is for a list that has been restored. The budget counts that already, so the lane goes on even if it is full.
+func (l *Lane) adoptRoom() {
+	if l.runner.config.Budget != nil {
+		l.reserved = l.listSize() + leastReserveStep
+	}
+}
+
 func withSpare(bytes int64) int64 { return bytes + max(bytes/16, leastReserveStep) }
 
 func (l *Lane) askAgain() {
@@ -65,6 +77,7 @@ func (l *Lane) releaseSpare() {
 		l.reserve(0)
 	} else if keep := withSpare(l.listSize()); keep < l.reserved {
 		l.reserve(keep)
+		l.reserved = keep
 	}
 }
 
