@@ -189,3 +189,23 @@ func TestARepeatedBatchIsWrittenOnce(t *testing.T) {
 		require.Equal(t, []string{"a", "b"}, r.values())
 	})
 }
+
+func TestFetchesThatReuseMemoryKeepTheirPartitionsApart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, req := newRig(t, 3, partlog.TopicConfig{Partitions: 4}), wire.Fetch("t", 0, 0)
+		req.Topics = nil
+		var want []string
+		for n, size := range []int{50_000, 1, 50_000, 30_000} {
+			want = append(want, strings.Repeat(string(rune('a'+n)), size))
+			r.ok(wire.Produce("t", int32(n), batch(want[n])))
+			req.Topics = append(req.Topics, wire.Fetch("t", int32(n), 0).Topics...)
+		}
+		for range 3 {
+			var got []string
+			for _, topic := range wire.Do[*kmsg.FetchResponse](r.Client, req).Topics {
+				got = append(got, valuesIn(t, topic.Partitions[0].RecordBatches)...)
+			}
+			require.True(t, slices.Equal(want, got))
+		}
+	})
+}

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"strconv"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -43,6 +44,7 @@ type Broker struct {
 	apis         map[kmsg.Key]api
 
 	working, inflating, reading *semaphore.Weighted
+	buffers                     sync.Pool // of *[]byte, that fetches read into
 }
 
 // Open returns a broker, which must be closed once its sessions have ended.

@@ -115,6 +115,7 @@ func (f *fetch) drop() {
 	for _, s := range f.sources {
 		s.out.RecordBatches = nil
 	}
+	f.giveBack()
 	f.exchange.Keep(0)
 }
 
@@ -159,7 +160,9 @@ func (f *fetch) readOne(s *source) {
 		err = checkEpoch(s.partition, s.epoch)
 	}
 	if err == nil {
-		err = f.readBatches(s)
+		buffer := f.borrow()
+		err = f.readBatches(s, buffer)
+		f.hold(out, buffer)
 	}
 	// Metadata names a leader even while there is none, so a client that was told at once would ask again at once.
 	out.ErrorCode = readCode(err)
@@ -167,14 +170,24 @@ func (f *fetch) readOne(s *source) {
 	f.bytes += len(out.RecordBatches)
 }
 
-func (f *fetch) readBatches(s *source) error {
+// hold keeps a partition's batches in their buffer only if they fill half of it, since the rest is not counted.
+func (f *fetch) hold(out *kmsg.FetchResponseTopicPartition, buffer *[]byte) {
+	if n := len(out.RecordBatches); n > 0 && 2*n >= max(cap(*buffer), cap(out.RecordBatches)) {
+		f.borrowed = append(f.borrowed, buffer)
+		return
+	}
+	out.RecordBatches = append([]byte{}, out.RecordBatches...)
+	f.buffers.Put(buffer)
+}
+
+func (f *fetch) readBatches(s *source, buffer *[]byte) error {
 	room := min(s.maxBytes, f.maxBytes-f.spent)
 	for from := s.offset; ; {
 		to := int64(math.MaxInt64)
 		if room < record.HeaderSize && f.bytes > 0 {
 			to = from // only the watermarks
 		}
-		got, err := fetchStored(s.partition, from, to, max(room, 1), f.committedOnly)
+		got, err := fetchStored(s.partition, buffer, from, to, max(room, 1), f.committedOnly)
 		if err != nil {
 			return err
 		}
@@ -195,10 +208,7 @@ func (f *fetch) readBatches(s *source) error {
 		if len(got.Batches) == 0 {
 			return nil
 		}
-		if s.out.RecordBatches = got.Batches; 2*len(got.Batches) < len(batches) { // or the rest would stay in memory too
-			s.out.RecordBatches = append([]byte(nil), got.Batches...)
-		}
-		if f.committedOnly {
+		if s.out.RecordBatches = got.Batches; f.committedOnly {
 			for _, a := range got.Aborted() {
 				s.out.AbortedTransactions = append(s.out.AbortedTransactions, kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: a.Producer, FirstOffset: a.First})
 			}

@@ -44,7 +44,22 @@ func (c *call) takeTurn() bool {
 	return c.hasTurn
 }
 
+func (b *Broker) borrow() *[]byte {
+	if buffer, ok := b.buffers.Get().(*[]byte); ok {
+		return buffer
+	}
+	return new([]byte)
+}
+
+func (c *call) giveBack() {
+	for _, buffer := range c.borrowed {
+		c.buffers.Put(buffer)
+	}
+	c.borrowed = nil
+}
+
 func (c *call) endWork() {
+	c.giveBack()
 	if c.share > 0 {
 		c.working.Release(c.share)
 	}

@@ -56,13 +56,14 @@ func checkOnline(p *engine.Partition) error {
 	return nil
 }
 
-// fetchStored never waits. With no leader it gives an error, since it would have no watermarks to show.
-func fetchStored(p *engine.Partition, from, to int64, maxBytes int, committedOnly bool) (leader.Stored, error) {
+// fetchStored never waits. With no leader it gives an error, since it would have no watermarks to show. With a nil
+// buffer the memory is fresh.
+func fetchStored(p *engine.Partition, buffer *[]byte, from, to int64, maxBytes int, committedOnly bool) (leader.Stored, error) {
 	before, err := currentLeader(p)
 	if err != nil {
 		return leader.Stored{}, err
 	}
-	got, err := p.FetchStored(record.Position{Offset: from}, to, maxBytes, committedOnly)
+	got, err := (*hidden.Of(p.Reader)).FetchInto(buffer, record.Position{Offset: from}, to, maxBytes, committedOnly)
 	if err == nil && got.HighWatermark < max(before.HighWatermark, from) { // it lost the lead meanwhile
 		err = kerr.NotLeaderForPartition
 	}
@@ -128,7 +129,7 @@ func (c *call) locate(p *engine.Partition, l leader.Leader, when, end int64, out
 	if err != nil || offset >= end {
 		return err
 	}
-	got, err := fetchStored(p, offset, end, 1, false)
+	got, err := fetchStored(p, nil, offset, end, 1, false)
 	if b, _, missing := record.Cut(got.Batches); err == nil && missing == nil {
 		out.Offset, out.Timestamp, out.LeaderEpoch = offset, b.MaxTime(), b.Epoch()
 		if r, found := c.firstFrom(b, offset); found {

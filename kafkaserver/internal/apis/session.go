@@ -29,9 +29,10 @@ type call struct {
 	clientID string
 	api      api
 
-	share   int64 // of the broker's work
-	hasTurn bool
-	names   map[[16]byte]string // of the topics, by id; nil until needed
+	share    int64 // of the broker's work
+	hasTurn  bool
+	borrowed []*[]byte           // the broker's buffers that the response points into
+	names    map[[16]byte]string // of the topics, by id; nil until needed
 
 	silent bool  // it gets no response
 	hangUp error // the connection ends after it
