@@ -23,7 +23,7 @@ import (
 // FuzzRequests sends two requests to a fresh cluster. Neither may panic, hang, take much memory, get an answer that
 // cannot be parsed, or store what cannot be read.
 func FuzzRequests(f *testing.F) {
-	all := append(wire.OneOfEach("t", "g"), wire.Produce("t", 0, wire.Batch([]string{"a", "b"}, gzipped)),
+	all := append(wire.OneOfEach("t", "g"), wire.Produce("t", 0, wire.Batch([]string{"a", "b"}, gzipped)), wire.Grow("t", 4096),
 		new(kmsg.ApiVersionsRequest), new(kmsg.SASLHandshakeRequest), new(kmsg.SASLAuthenticateRequest))
 	for _, req := range all {
 		newest := wire.Frame(req)[4:]
@@ -34,7 +34,7 @@ func FuzzRequests(f *testing.F) {
 		synctest.Test(t, func(t *testing.T) {
 			var logged bytes.Buffer
 			// The budget keeps a request for thousands of partitions, which is its right, from counting as a fault.
-			c := partlogtest.New(t, partlog.Options{MaxDiskBytes: 64 << 20, Logger: slog.New(slog.NewTextHandler(&logged, nil))})
+			c := partlogtest.New(t, partlog.Options{MaxDiskBytes: 4 << 20, Logger: slog.New(slog.NewTextHandler(&logged, nil))})
 			clustertest.Put(t, clustertest.EnsureTopic(t, c, "t", partlog.TopicConfig{}), "a", "b")
 			pipes, stop := serve(t, c.Cluster, kafkaserver.Config{AutoCreate: new(partlog.TopicConfig)})
 			var before, after runtime.MemStats
