@@ -122,6 +122,11 @@ func (b wireBroker) peakBytes() (int, error) {
 	return kib << 10, err
 }
 
+// producerOf keeps asking for a new topic, which Kafka shows only some time after it has made it.
+func producerOf(b wireBroker, topic string, more ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append(more, kgo.SeedBrokers(b.addr), kgo.DefaultProduceTopic(topic), kgo.MetadataMinAge(10*time.Millisecond), kgo.UnknownTopicRetries(-1))...)
+}
+
 // A wireLoad writes its records to a new topic each round, with franz-go's defaults but uncompressed.
 type wireLoad struct {
 	records      int
@@ -159,7 +164,7 @@ func (w wireLoad) prepare(c contender, cfg config, data dataset) (trial, error) 
 func (w wireLoad) round(b wireBroker, topic string, settings map[string]*string, data dataset) (_ float64, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 	defer cancel()
-	client, err := kgo.NewClient(kgo.SeedBrokers(b.addr), kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.MetadataMinAge(10*time.Millisecond))
+	client, err := producerOf(b, topic, kgo.ProducerBatchCompression(kgo.NoCompression()))
 	if err != nil {
 		return 0, err
 	}
@@ -247,7 +252,7 @@ func prepareFirstRecord(c contender, cfg config, _ dataset) (trial, error) {
 			return 0, err
 		}
 		defer func() { err = errors.Join(err, b.stop()) }()
-		client, err := kgo.NewClient(kgo.SeedBrokers(b.addr), kgo.DefaultProduceTopic(topicName), kgo.AllowAutoTopicCreation(), kgo.MetadataMinAge(10*time.Millisecond))
+		client, err := producerOf(b, topicName, kgo.AllowAutoTopicCreation())
 		if err != nil {
 			return 0, err
 		}
