@@ -1,9 +1,14 @@
 package logdir
 
-import "regexp"
-
-var redpandaSegment = regexp.MustCompile(`^[0-9]+-[0-9]+-v[0-9]+\.log$`)
+import (
+	"fmt"
+	"strings"
+)
 
 // IsRedpandas reports whether a file is named as Redpanda's segments are: <offset>-<term>-v1.log. Redpanda speaks
 // Kafka's protocol, but has a format of its own on disk.
-func IsRedpandas(name string) bool { return redpandaSegment.MatchString(name) }
+func IsRedpandas(name string) bool {
+	var number uint64
+	_, err := fmt.Sscanf(name, "%d-%d-v%d.log", &number, &number, &number) // regexp would add 200 KiB to every program
+	return err == nil && strings.HasSuffix(name, Log)
+}
