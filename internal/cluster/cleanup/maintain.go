@@ -111,7 +111,7 @@ func (req *request) await(ctx context.Context) error {
 func (s *Scheduler) Full(r *broker.Replica) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if t := s.tasks[r]; r.Partition.Settings().Compact && t != nil && !t.working && len(t.requests) == 0 && t.wakeLocked() {
+	if t := s.tasks[r]; r.Partition.Settings().Compact && t != nil && len(t.requests) == 0 && t.wakeLocked() {
 		t.requests = append(t.requests, &request{through: r.Log().Committed(), done: make(chan struct{})})
 	}
 }
