@@ -14,6 +14,7 @@ import (
 
 	"github.com/partlog/partlog"
 	"github.com/partlog/partlog/internal/clustertest"
+	"github.com/partlog/partlog/vfs"
 )
 
 // readers are the ways to have many readers on one topic. Each runs until ctx ends.
@@ -56,6 +57,13 @@ func TestTenTimesTheReadersAllocateAboutTenTimesAsMuch(t *testing.T) {
 	for kind, few := range map[string]int{"tails": 300, "groups": 200} {
 		allocated := func(count int) (bytes uint64) {
 			clustertest.WithTopicRig(t, partlog.Options{}, partlog.TopicConfig{Partitions: 2}, func(t *testing.T, r *clustertest.TopicRig) {
+				// A read borrows a buffer. Slow ones all overlap, so that the scheduler does not decide how many are made.
+				r.Disk.Intercept(func(call vfs.Call) error {
+					if call.Op == vfs.OpRead {
+						time.Sleep(time.Millisecond)
+					}
+					return nil
+				})
 				var before, after runtime.MemStats
 				runtime.ReadMemStats(&before)
 				fanOut(t, r.Cluster.Cluster, kind, count, 1, func() { time.Sleep(time.Second); synctest.Wait() })
