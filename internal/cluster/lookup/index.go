@@ -33,6 +33,7 @@ type Index struct {
 	low     int64
 	high    record.Position
 	open    map[uint64][]openWrite // by hash: the records below high that are not in offsets yet
+	settled progress               // when open was last looked through
 }
 
 // A probe is what an index knows of a key at one moment.
@@ -161,7 +162,7 @@ func (x *Index) update(ctx context.Context) (int64, error) {
 		case x.low > x.covered && want != allSaved:
 			want = allSaved
 		default:
-			if err = x.settleOpen(ctx); err == nil {
+			if err = x.settleOpen(ctx, progress{x.high, next, l.Log().Synced()}); err == nil {
 				return l.First, nil
 			}
 		}

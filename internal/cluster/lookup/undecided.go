@@ -9,6 +9,7 @@ import (
 	"github.com/partlog/partlog/internal/hidden"
 	"github.com/partlog/partlog/internal/storage/producers"
 	"github.com/partlog/partlog/partition"
+	"github.com/partlog/partlog/record"
 )
 
 // ErrUndecided means that the key's newest record is in a transaction that is still open.
@@ -37,9 +38,15 @@ func (x *Index) probeDecided(ctx context.Context, hash uint64, wait bool) (probe
 	return x.probe(ctx, hash)
 }
 
+// progress is how far an index and its log have got. No transaction is decided while that stays the same.
+type progress struct {
+	read, committed record.Position
+	synced          int64
+}
+
 // settleOpen takes in the open writes that have been committed since, and drops the aborted ones.
-func (x *Index) settleOpen(ctx context.Context) error {
-	if len(x.open) == 0 {
+func (x *Index) settleOpen(ctx context.Context, now progress) error {
+	if len(x.open) == 0 || x.settled == now {
 		return nil
 	}
 	var outcomes producers.View
@@ -69,5 +76,6 @@ func (x *Index) settleOpen(ctx context.Context) error {
 			delete(x.open, hash)
 		}
 	}
+	x.settled = now
 	return nil
 }
