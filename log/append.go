@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"runtime"
 	"time"
 
 	"github.com/partlog/partlog/internal/wake"
@@ -197,8 +198,12 @@ func (l *Log) prepareAppend(b record.Batch, t Target) (first int64, journaled bo
 	if err == nil {
 		err = l.prepare(first, first+offsets, len(b))
 	}
-	if err == nil && !lazy && !journaled && l.writer.company > 0 {
-		wake.AwaitCompany(l.writer.company, l.turns.queueLength)
+	switch w := &l.writer; {
+	case err != nil || lazy:
+	case !journaled && w.company > 0:
+		wake.AwaitCompany(w.company, l.turns.queueLength)
+	case journaled && w.crowded && !l.derived.Inspects(b):
+		runtime.Gosched() // so that the others whom the last sync released share this write
 	}
 	return first, journaled, l.noteFull(err)
 }
@@ -206,6 +211,8 @@ func (l *Log) prepareAppend(b record.Batch, t Target) (first int64, journaled bo
 // writeGroup writes batches, syncs them or copies them to the journal as the policy asks, and tells the riders.
 func (l *Log) writeGroup(batches []byte, riders int, journaled bool) (gone bool, err error) {
 	now := time.Now().UnixNano()
+	firstSize, _ := record.Size(batches)
+	l.writer.crowded = len(batches) > firstSize || l.Synced() < l.writer.tail.Next
 	gone, err = l.write(batches, now, now)
 	l.writer.company = 0
 	if err == nil && !l.settings.Load().sync.Lazy() && (!journaled || !l.copyToJournal(batches)) {

@@ -35,6 +35,7 @@ type writer struct {
 	epochsDue bool        // the epochs file is out of date
 	usedEpoch int32       // the highest that an append may have been told
 	company   int         // how many other writers the last sync met
+	crowded   bool        // the last write had several batches, or followed one that was not yet synced
 	timer     *time.Timer // armed while SyncEvery has something to sync
 }
 

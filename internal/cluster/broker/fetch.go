@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"sync/atomic"
 
 	"github.com/partlog/partlog/log"
@@ -34,6 +35,9 @@ func (f *fetcher) Fetch(ctx context.Context, req replica.FetchRequest) (replica.
 	reply, err := f.ask(ctx, leader, wait)
 	if err != nil || req.Reconcile || req.MaxBytes <= 0 || req.Offset < reply.First || req.Offset >= reply.End {
 		return reply, err
+	}
+	if !f.partition.Settings().Sync.Lazy() {
+		runtime.Gosched() // a sync releases many writers at once, and one fetch can take all their batches
 	}
 	buffers := f.follower.buffers
 	reserved := min(int64(req.MaxBytes), f.follower.buffersBytes)

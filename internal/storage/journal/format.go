@@ -26,6 +26,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/segment"
 )
 
@@ -51,6 +52,17 @@ type Entry struct {
 }
 
 func (e *Entry) position() int64 { return e.End.Bytes - int64(len(e.Batches)) }
+
+// count gives the number of batches, which is about that of the writers who wait for them.
+func (e *Entry) count() (n int) {
+	for rest := e.Batches; ; n++ {
+		size, err := record.Size(rest)
+		if err != nil || size >= len(rest) {
+			return n + 1
+		}
+		rest = rest[size:]
+	}
+}
 
 func (e *Entry) appendTo(b []byte) []byte {
 	for _, n := range [...]int64{e.Tag, e.Owner, e.Segment, e.Committed, e.End.Next, e.End.FirstAppend, e.End.LastAppend} {

@@ -63,7 +63,7 @@ type Journal struct {
 	open, spare       pending   // the block that is being filled, and the memory of the last
 	flushing          bool      // somebody waits for the open block
 	taken, synced     int64     // count blocks
-	company           int       // how many entries the next block can expect
+	company           int       // how many batches the next block can expect
 }
 
 type phase uint8
@@ -83,7 +83,7 @@ type file struct {
 // pending is a block in memory.
 type pending struct {
 	data    []byte // room for the header, and the entries
-	entries int
+	batches int
 	acks    []ack // one for each member
 }
 
@@ -198,7 +198,7 @@ func (m *Member) Append(e *Entry) bool {
 		b.data = append(b.data, make([]byte, blockHeader)...)
 	}
 	b.data = e.appendTo(b.data)
-	if b.entries++; m.block <= j.taken {
+	if b.batches += e.count(); m.block <= j.taken {
 		m.block, m.index, b.acks = j.taken+1, len(b.acks), append(b.acks, ack{member: m, log: m.log})
 	}
 	b.acks[m.index].next = e.End.Next

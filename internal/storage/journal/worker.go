@@ -38,7 +38,7 @@ func (j *Journal) nextStep() func(*Journal) {
 		}
 	}
 	switch {
-	case j.flushing, j.phase == retiring && j.open.entries > 0, live && j.announced < j.oldest:
+	case j.flushing, j.phase == retiring && j.open.batches > 0, live && j.announced < j.oldest:
 		return (*Journal).commit
 	case j.closed || j.syncing:
 	case live && j.oldest < j.generation && (j.mayResync() || len(j.files[j.oldest%2].members) == 0):
@@ -64,12 +64,12 @@ func (j *Journal) unlocked(calls func() error) error {
 
 // commit syncs the open block, once the writers whom the last one released have had a moment to join it.
 func (j *Journal) commit() {
-	if want := j.company; j.flushing && j.open.entries < want {
+	if want := j.company; j.flushing && j.open.batches < want {
 		j.mu.Unlock()
 		wake.AwaitCompany(want, func() int {
 			j.mu.Lock()
 			defer j.mu.Unlock()
-			return j.open.entries
+			return j.open.batches
 		})
 		j.mu.Lock()
 	}
@@ -83,7 +83,7 @@ func (j *Journal) commit() {
 	if err != nil {
 		j.fail(p, written, err)
 	} else {
-		j.company = p.entries + j.open.entries
+		j.company = p.batches + j.open.batches
 		j.mu.Unlock()
 		for _, a := range p.acks {
 			a.log.Durable(a.next)
