@@ -12,7 +12,7 @@ import (
 type readCommand struct {
 	topicArgs
 	From      place   `default:"earliest" placeholder:"START" help:"${place}"`
-	Last      *int64  `placeholder:"N" help:"Begin with each partition's last N records."`
+	Last      *int64  `placeholder:"N" help:"Begin with each partition's last N records, or with --key those of that key."`
 	Follow    bool    `help:"Then wait for more, until interrupted."`
 	Partition *int    `placeholder:"N" help:"Read only this partition."`
 	Key       *string `placeholder:"KEY" help:"Print only the records with this key."`
@@ -22,9 +22,6 @@ type readCommand struct {
 func (cmd readCommand) Validate() error {
 	if cmd.Last != nil && *cmd.Last < 0 {
 		return fmt.Errorf("--last is %d, but must be at least 0", *cmd.Last)
-	}
-	if cmd.Key != nil && (cmd.Last != nil || cmd.SkipGaps) {
-		return errors.New("--key cannot be used with --last or --skip-gaps")
 	}
 	return nil
 }
@@ -44,15 +41,12 @@ func (cmd readCommand) Run(ctx context.Context, c *console) error {
 		if cmd.Last != nil || cmd.SkipGaps {
 			return cmd.readByPosition(ctx, c, topic, from)
 		}
-		if cmd.Key != nil {
-			from = keyed{from, *cmd.Key}
-		}
 		if cmd.Follow {
-			return follow(ctx, c, from, cmd.From.start, positions{})
+			return cmd.follow(ctx, c, from, cmd.From.start, positions{})
 		}
-		for r, err := range from.Read(ctx, cmd.From.start) {
+		for r, err := range cmd.candidates(ctx, from) {
 			if err == nil {
-				err = printRecord(c, &r)
+				err = cmd.printRecord(c, &r)
 			}
 			if err != nil {
 				return err
@@ -60,7 +54,7 @@ func (cmd readCommand) Run(ctx context.Context, c *console) error {
 		}
 		return nil
 	})
-	if _, deleted := overtaken(err); deleted && cmd.Key == nil {
+	if _, deleted := overtaken(err); deleted {
 		err = fmt.Errorf("%w; --skip-gaps goes on past them", err)
 	}
 	return cmd.From.explain(err)
@@ -80,13 +74,13 @@ func overtaken(err error) (*partlog.GapError, bool) {
 }
 
 // follow keeps next up to date, so that it can be called again after a gap.
-func follow(ctx context.Context, c *console, from source, start partlog.Start, next positions) error {
+func (cmd readCommand) follow(ctx context.Context, c *console, from source, start partlog.Start, next positions) error {
 	for records, err := range from.TailBatches(ctx, start, 1000) {
 		if ctx.Err() != nil { // its ordinary end
 			return nil
 		}
 		for i := 0; i < len(records) && err == nil; i++ {
-			err = printRecord(c, &records[i])
+			err = cmd.printRecord(c, &records[i])
 			next[records[i].Partition] = records[i].Next()
 		}
 		if err == nil {
@@ -106,8 +100,11 @@ type recordLine struct {
 
 func (r recordLine) text() string { return string(r.Value) }
 
-// printRecord gives a file or a pipe the value's own bytes.
-func printRecord(c *console, r *partlog.Record) error {
+// printRecord leaves out other keys' records, and gives a file or a pipe the value's own bytes.
+func (cmd readCommand) printRecord(c *console, r *partlog.Record) error {
+	if !cmd.wants(r) {
+		return nil
+	}
 	if c.json || c.outTerminal {
 		return c.print(recordLine{r.Partition, toJSON(r)})
 	}

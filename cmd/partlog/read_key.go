@@ -3,38 +3,19 @@ package main
 import (
 	"context"
 	"iter"
-	"slices"
 
 	"github.com/partlog/partlog"
 )
 
-// keyed is a source, less the records of other keys.
-type keyed struct {
-	source
-	key string
+// wants reports whether --key lets a record through.
+func (cmd readCommand) wants(r *partlog.Record) bool {
+	return cmd.Key == nil || r.Key != nil && string(r.Key) == *cmd.Key
 }
 
-func (k keyed) other(r partlog.Record) bool { return r.Key == nil || string(r.Key) != k.key }
-
-func (k keyed) Read(ctx context.Context, from partlog.Start) iter.Seq2[partlog.Record, error] {
-	if topic, whole := k.source.(*partlog.Topic); whole {
-		return topic.ReadKey(ctx, []byte(k.key), from)
+// candidates yields at least the records that are wanted. Only a whole topic can be read by the key index.
+func (cmd readCommand) candidates(ctx context.Context, from source) iter.Seq2[partlog.Record, error] {
+	if topic, whole := from.(*partlog.Topic); whole && cmd.Key != nil {
+		return topic.ReadKey(ctx, []byte(*cmd.Key), cmd.From.start)
 	}
-	return func(yield func(partlog.Record, error) bool) {
-		for r, err := range k.source.Read(ctx, from) {
-			if (err != nil || !k.other(r)) && !yield(r, err) {
-				return
-			}
-		}
-	}
-}
-
-func (k keyed) TailBatches(ctx context.Context, from partlog.Start, most int) iter.Seq2[[]partlog.Record, error] {
-	return func(yield func([]partlog.Record, error) bool) {
-		for records, err := range k.source.TailBatches(ctx, from, most) {
-			if !yield(slices.DeleteFunc(records, k.other), err) {
-				return
-			}
-		}
-	}
+	return from.Read(ctx, cmd.From.start)
 }

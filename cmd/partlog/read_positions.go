@@ -41,7 +41,7 @@ func (cmd readCommand) readByPosition(ctx context.Context, c *console, topic *pa
 		}
 		next[n] = partlog.Position{Partition: n, Offset: first}
 		for !cmd.Follow && next[n].Offset < end {
-			if err := printUpTo(ctx, c, p, next[n], end, next); err == nil {
+			if err := cmd.printUpTo(ctx, c, p, next[n], end, next); err == nil {
 				break
 			} else if !skip(err) {
 				return err
@@ -49,7 +49,7 @@ func (cmd readCommand) readByPosition(ctx context.Context, c *console, topic *pa
 		}
 	}
 	for cmd.Follow {
-		if err := follow(ctx, c, from, next.start(), next); !skip(err) {
+		if err := cmd.follow(ctx, c, from, next.start(), next); !skip(err) {
 			return err
 		}
 	}
@@ -57,12 +57,12 @@ func (cmd readCommand) readByPosition(ctx context.Context, c *console, topic *pa
 }
 
 // printUpTo stops at an end that was noted before, or a reader that skips gaps could chase a busy queue for ever.
-func printUpTo(ctx context.Context, c *console, p *partlog.Partition, from partlog.Position, end int64, next positions) error {
+func (cmd readCommand) printUpTo(ctx context.Context, c *console, p *partlog.Partition, from partlog.Position, end int64, next positions) error {
 	for r, err := range p.Read(ctx, partlog.From(from)) {
 		if err != nil || r.Offset >= end {
 			return err
 		}
-		if err := printRecord(c, &r); err != nil {
+		if err := cmd.printRecord(c, &r); err != nil {
 			return err
 		}
 		next[r.Partition] = r.Next()
@@ -84,24 +84,24 @@ func (cmd readCommand) span(ctx context.Context, p *partlog.Partition) (from, en
 		if err != nil || cmd.Last == nil {
 			return from, end, err
 		}
-		from, err = lastRecords(ctx, p, max(from, first), end, *cmd.Last)
+		from, err = cmd.lastRecords(ctx, p, max(from, first), end, *cmd.Last)
 		if _, deleted := overtaken(err); !deleted {
 			return from, end, err
 		}
 	}
 }
 
-// lastRecords returns the offset from which a range holds count records, or its first if it has fewer. Compaction
-// leaves offsets without a record, so it counts backwards through stretches that double.
-func lastRecords(ctx context.Context, p *partlog.Partition, first, end, count int64) (int64, error) {
+// lastRecords returns the offset from which a range holds count wanted records, or its first if it has fewer.
+// Not every offset has one, so it counts backwards through stretches that double.
+func (cmd readCommand) lastRecords(ctx context.Context, p *partlog.Partition, first, end, count int64) (int64, error) {
 	for stretch := count; count > 0 && end-first > count; stretch = min(stretch, end) * 2 {
 		from := max(first, end-stretch)
-		found, _, err := countRecords(ctx, p, from, end, end)
+		found, _, err := cmd.countRecords(ctx, p, from, end, end)
 		if err != nil {
 			return 0, err
 		}
 		if found > count {
-			_, from, err = countRecords(ctx, p, from, end, found-count)
+			_, from, err = cmd.countRecords(ctx, p, from, end, found-count)
 			return from, err
 		}
 		end, count = from, count-found
@@ -112,13 +112,15 @@ func lastRecords(ctx context.Context, p *partlog.Partition, first, end, count in
 	return first, nil
 }
 
-// countRecords counts the records of a range up to a limit, and returns the offset at which it stopped.
-func countRecords(ctx context.Context, p *partlog.Partition, from, end, limit int64) (count, stop int64, err error) {
+// countRecords counts the wanted records of a range up to a limit, and returns the offset at which it stopped.
+func (cmd readCommand) countRecords(ctx context.Context, p *partlog.Partition, from, end, limit int64) (count, stop int64, err error) {
 	for r, err := range p.Read(ctx, partlog.AtOffset(from)) {
 		if err != nil || r.Offset >= end || count == limit {
 			return count, r.Offset, err
 		}
-		count++
+		if cmd.wants(&r) {
+			count++
+		}
 	}
 	return count, end, nil
 }
