@@ -141,7 +141,7 @@ func (s *serveCommand) login() (func(user, password string) bool, error) {
 func throughListener(command string) string {
 	const at = " --bootstrap-server HOST:PORT"
 	return map[string]string{
-		"produce": "kcat -P -b HOST:PORT -t TOPIC",
+		"produce": "kcat -P -b HOST:PORT -t TOPIC -X partitioner=murmur2_random",
 		"seek":    "kafka-consumer-groups.sh" + at + " --group GROUP --topic TOPIC --reset-offsets --to-earliest --execute (or another --to-...)",
 		"alter":   "kafka-configs.sh" + at + " --topic TOPIC --alter --add-config retention.ms=N, or kafka-topics.sh" + at + " --topic TOPIC --alter --partitions N",
 		"delete":  "kafka-topics.sh" + at + " --delete --topic TOPIC, or kafka-consumer-groups.sh" + at + " --delete --group GROUP",

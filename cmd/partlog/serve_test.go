@@ -73,7 +73,7 @@ func TestServeCreatesAClusterAndItsTopics(t *testing.T) {
 func TestServeWorksBesideTheApplicationOnlyToRead(t *testing.T) {
 	dir, _, topic := application(t, 1, partlog.TopicConfig{})
 	feed(t, "", "serve", dir, "--listen=127.0.0.1:0").fails(t, "--read-only")
-	feed(t, "x", "produce", dir, "t").fails(t, "kcat -P")
+	feed(t, "x", "produce", dir, "t").fails(t, "kcat -P -b HOST:PORT -t TOPIC -X partitioner=murmur2_random")
 	feed(t, "", "seek", dir, "g", "t", "latest").fails(t, "--reset-offsets")
 	addr, stop := startServing(t, dir, "--read-only")
 	put(t, topic, 0, "a")
