@@ -115,6 +115,8 @@ func TestDeleteAsksFirst(t *testing.T) {
 	feed(t, "", "groups", dir, "g").fails(t, "not found")
 	require.Equal(t, []string{"other t 0 0 0 1 1"}, unaligned(output(t, "groups", dir))[1:])
 	require.JSONEq(t, `{"topic":"t"}`, output(t, "delete", dir, "t", "--yes", "--json"))
+	feed(t, "x", "produce", dir, "u").ok(t)
+	require.Equal(t, "deleted topic u\n", output(t, "delete", dir, "u", "-y"))
 	require.Empty(t, output(t, "topics", dir, "--json"))
 }
 
