@@ -176,7 +176,7 @@ func (l *Log) look(afresh bool, lastDamage *string) (steady bool, err error) {
 	}
 	if !found.known && len(found.names) == 0 {
 		_ = closeAll(without(found.segments, open)) // a writer may have made the first since the listing
-		return false, fmt.Errorf("%w: the folder holds no segment", fs.ErrNotExist)
+		return false, l.fail(fs.ErrNotExist, "the folder holds no segment")
 	}
 	underived := l.deriveFound(found)
 	after, err := logdir.ReadState(l.fs, l.dir)

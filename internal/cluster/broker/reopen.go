@@ -34,19 +34,18 @@ func (r *Replica) stopped() error {
 
 // closeIfStopped reports whether it has closed the replica. Only a new open recovers the log, and gets descriptors
 // that work after a remount. One that the controller still relies on serves what it can until its disk works.
-func (f *folder) closeIfStopped(r *Replica, state *election.Partition) bool {
+func (f *folder) closeIfStopped(r *Replica, state *election.Partition, awaited bool) bool {
 	b, o := f.broker, &f.reopening
 	if r.condition() != election.Stopped {
 		return false
 	}
-	inSync := slices.Contains(state.ISR, b.ID)
 	if o.stopped != r {
 		if o.relapses++; time.Since(o.due) > relapseWindow {
 			o.relapses = 0
 		}
 		o.stopped, o.due = r, time.Now()
 	}
-	if inSync {
+	if awaited {
 		// After a reopen it might have to wait for the absent one, and could not even be read.
 		away := slices.ContainsFunc(state.Eligible, func(id int) bool { return f.partition.folderOn(id) == nil })
 		if b.DiskFailure() != nil || away && !state.Offline || f.waitsUntil(o.due.Add(wake.Backoff(o.relapses, lastMemberPause, longestRetry))) {

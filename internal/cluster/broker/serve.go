@@ -19,10 +19,10 @@ func (f *folder) serve() error {
 		f.closeReplica()
 		r = nil
 	}
-	if r != nil && f.closeIfStopped(r, state) {
+	awaited := slices.Contains(state.ISR, b.ID) || state.Leader == election.NoLeader && state.ReliesOn(b.ID) // by the controller
+	if r != nil && f.closeIfStopped(r, state, awaited) {
 		r = nil
 	}
-	awaited := slices.Contains(state.ISR, b.ID) || state.Leader == election.NoLeader && state.ReliesOn(b.ID) // by the controller
 	if r == nil && !awaited {
 		if failure := b.DiskFailure(); failure != nil {
 			f.setFailure(failure)

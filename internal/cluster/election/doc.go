@@ -23,4 +23,5 @@
 //	a broker is away                                    offline: it may hold more
 //	the best is short, and another cannot be opened     offline
 //	otherwise                                           the greatest log leads, even a stopped or damaged member's
+//	                                                    or, if the best is short, such an eligible replica's
 package election

@@ -136,3 +136,21 @@ func TestRulesHoldUnderAnyReports(t *testing.T) {
 		}
 	}
 }
+
+func TestAStoppedEligibleReplicaLeadsOnlyIfTheLastMemberHasLostCommittedRecords(t *testing.T) {
+	for short, leader := range map[bool]int{true: 0, false: 1} {
+		m := &members{healthy(1), healthy(2)}
+		w := m.world()
+		w.Lazy = true
+		p := Settle(New([]int{0, 1}), w)
+		m[0].Condition = Stopped
+		p = Settle(p, w)
+		require.Equal(t, []int{0}, p.Eligible)
+		m[1] = healthy(3)
+		m[1].Unclean, m[1].Short = true, short
+		p = Settle(p, w)
+		m[0].AsOf, m[0].LastEpoch, m[0].End = p.Epoch, 1, 55
+		m[1].AsOf, m[1].LastEpoch, m[1].End = p.Epoch, 1, 48
+		require.Equal(t, leader, Settle(p, w).Leader)
+	}
+}

@@ -103,9 +103,11 @@ func (p *Partition) elect(w World) {
 	if slices.Contains(candidates, p.Previous) && longer(p.Previous, best) == 0 {
 		best = p.Previous
 	}
-	// A member that is stopped or damaged has what the others may have lost. It leads until one has caught up.
-	for _, b := range filter(present, in(p.ISR)) {
-		if !complete && w.Member(b).Condition.readable() && longer(b, best) > 0 {
+	// A member that is stopped or damaged has what the others may have lost, and so has an eligible replica what they
+	// surely have. It leads until one has caught up.
+	short := w.Member(best).Short
+	for _, b := range present {
+		if !complete && (short || slices.Contains(p.ISR, b)) && w.Member(b).Condition.readable() && longer(b, best) > 0 {
 			best, candidates = b, []int{b}
 		}
 	}
