@@ -1,8 +1,11 @@
 package integration_test
 
 import (
+	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -53,5 +56,27 @@ func TestWriteThatTheDiskLostWhileItsFileWasClosedIsReplayed(t *testing.T) {
 		require.ErrorContains(t, c.Close(), "the disk has lost a write")
 		c = clustertest.OpenOn(t, disk, partlog.Options{})
 		require.Equal(t, want, clustertest.ValuesOf(t, clustertest.Must(c.Topic("t"))))
+	})
+}
+
+func TestALeaderThatCannotBeOpenedAgainIsOfflineEvenIfTheControllerCannotSave(t *testing.T) {
+	clustertest.WithTopicRig(t, partlog.Options{MaxOpenFiles: 16}, partlog.TopicConfig{}, func(t *testing.T, r *clustertest.TopicRig) {
+		r.Set("a=1")
+		mend := clustertest.Spoil(r.Disk, clustertest.ReplicaDir(0, "t-0"), clustertest.Only(clustertest.Dead, vfs.OpSync))
+		_, err := r.Topic.Produce(t.Context(), clustertest.Change("a=2"))
+		require.Error(t, err)
+		r.Idle(time.Second)
+		mend()
+		mend = clustertest.Spoil(r.Disk, clustertest.MemDir, func(call vfs.Call, _ <-chan struct{}) error {
+			if call.Op == vfs.OpOpen && !strings.HasSuffix(call.Path, ".probe") || strings.Contains(call.Path, "metadata") {
+				return syscall.EMFILE
+			}
+			return nil
+		})
+		r.Idle(time.Minute)
+		require.Equal(t, 1, r.Stats().Offline)
+		mend()
+		r.Idle(time.Minute)
+		require.Zero(t, r.Stats().Offline)
 	})
 }

@@ -77,10 +77,13 @@ func (p *Partition) Failure(broker int) (running bool, err error) {
 	return true, loadError(&f.failure)
 }
 
-// LeaderStopped reports whether the lead is with a replica whose log or disk has stopped taking writes.
+// LeaderStopped reports whether the lead is with a replica whose log or disk has stopped taking writes, or that
+// cannot be opened again.
 func (p *Partition) LeaderStopped() bool {
-	r := p.Replica(p.State().Leader)
-	return r != nil && r.stopped() != nil
+	leader := p.State().Leader
+	r := p.Replica(leader)
+	_, failure := p.Failure(leader)
+	return failure != nil || r != nil && r.stopped() != nil
 }
 
 // Offline says why no leader is on its way, or nil if one is.
