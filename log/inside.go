@@ -26,6 +26,9 @@ func (in inside) ReadInto(buffer *[]byte, s Span) (Chunk, error) { return in.log
 // Unsteady reports whether a read-only log's last look at its folder gave up, because the files kept changing.
 func (in inside) Unsteady() bool { return in.log.unsteady.Load() }
 
+// Reloads counts the reads of a read-only log that found its files replaced.
+func (in inside) Reloads() int64 { return in.log.reloads.Load() }
+
 // Idle reports whether nothing has been appended to a read-only log since its last Refresh. It opens no file, so it can
 // miss a truncation or a clean-up.
 func (in inside) Idle() bool {

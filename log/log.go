@@ -53,6 +53,7 @@ type Log struct {
 	hiddenInside
 	options  hiddenOptions
 	unsteady atomic.Bool
+	reloads  atomic.Int64 // that reads have made
 	derived  derived.Seam
 
 	dir                               string

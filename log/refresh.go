@@ -112,6 +112,7 @@ func (l *Log) overtaken(v *view, looks int) (bool, error) {
 	if !now.Found || !moving && !reopened {
 		return false, nil
 	}
+	l.reloads.Add(1)
 	return looks < maxLooks, l.reload(true)
 }
 

@@ -66,9 +66,17 @@ type source struct {
 	state      *election.Partition
 	at         time.Time
 	wasDamaged bool
+	reloads    int64
 }
 
 func (s *source) damaged() bool { return s.replica != nil && s.replica.Log().Health().Damage != nil }
+
+func (s *source) reloadsNow() int64 {
+	if s.replica == nil {
+		return 0
+	}
+	return hidden.Of(s.replica.Log()).Reloads()
+}
 
 // New returns a partition that has opened nothing yet.
 func New(brokers *broker.Set, p *broker.Partition, ended func() error) *Partition {
@@ -150,7 +158,7 @@ func (p *Partition) refreshFolders() {
 		if p.waitsOut(found.err, began) {
 			found.err = nil
 		}
-		found.state, found.at, found.wasDamaged = state, began, found.damaged()
+		found.state, found.at, found.wasDamaged, found.reloads = state, began, found.damaged(), found.reloadsNow()
 		if found.err == nil && !found.wasDamaged || p.brokers.Registry.Refresh() != nil || p.partition.State().Version == state.Version {
 			p.source.Store(&found)
 			return
@@ -213,7 +221,7 @@ func (p *Partition) choose(state *election.Partition) (found source) {
 
 // Leader returns the replica that clients should read, as partition.Config's Leader does.
 func (p *Partition) Leader() (*replica.Replica, error) {
-	if s := p.source.Load(); s == nil || s.damaged() && !s.wasDamaged { // its files may have been moved away
+	if s := p.source.Load(); s == nil || s.damaged() && !s.wasDamaged || s.reloads != s.reloadsNow() { // its files may have been moved away
 		p.Refresh()
 	}
 	if err := p.ended(); err != nil {
