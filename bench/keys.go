@@ -26,8 +26,8 @@ var (
 func keyWorkloads() []workload {
 	const keys = lookingUp(10_000_000)
 	return []workload{
-		{"K1", "Lookup among 10M keys", microseconds, 100, config{}, keys.hits, []contender{byGet, underTest}, []target{{1.0 / 3, byGet.name}}},
-		{"K1m", "K1 for keys that are not there", microseconds, 100, config{}, keys.misses, []contender{byGet, underTest}, []target{{1.0 / 3, byGet.name}}},
+		{"K1", "Lookup among 10M keys", microseconds, 100, config{}, keys.hits, []contender{byGet, underTest}, []target{{0.333, byGet.name}}},
+		{"K1m", "K1 for keys that are not there", microseconds, 100, config{}, keys.misses, []contender{byGet, underTest}, []target{{0.333, byGet.name}}},
 		{"K1r", "the first Lookup of K1 after a reopen", milliseconds, 100, config{}, keys.reopened, []contender{tenthSecond, underTest}, []target{{1, tenthSecond.name}}},
 		{"K2", "ReadKey of 20 records among 2M", microseconds, 100, config{}, readingKey(2_000_000).prepare, []contender{byScan, underTest}, []target{{500, byScan.name}}},
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -145,7 +146,8 @@ func addToEachPartition(ctx context.Context, cluster *partlog.Cluster) error {
 func (n postponing) checkIdle(cluster *partlog.Cluster, heapBefore int64) error {
 	time.Sleep(idleTime) // for the last store
 	heap := liveHeap() - heapBefore
-	time.Sleep(idleTime) // for the collector to return memory
+	debug.FreeOSMemory() // or the runtime spends its idle time on returning what earlier rounds used
+	time.Sleep(idleTime)
 	cpu := -cpuTime()
 	time.Sleep(idleTime)
 	cpu += cpuTime()
