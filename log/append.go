@@ -104,7 +104,7 @@ func (l *Log) await(ctx context.Context, w *waiter) (leads bool, first int64, er
 	if err = l.admit(ctx, w.target); err == nil {
 		select {
 		case <-w.wake:
-			return w.phase == leading, w.first, w.err
+			return l.turns.woken(w)
 		case <-ctx.Done():
 			err = ctx.Err()
 		}

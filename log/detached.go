@@ -14,7 +14,8 @@ func (l *Log) appendDetached(ctx context.Context, b record.Batch, t Target) (fir
 		return -1, err
 	}
 	t.origin = &b[0]
-	w := &waiter{batch: b, target: t, detached: true, wake: make(chan struct{})}
+	w := newWaiter()
+	w.batch, w.target, w.detached = b, t, true
 	l.turns.mu.Lock()
 	l.turns.waiting = append(l.turns.waiting, w)
 	free := !l.turns.taken

@@ -88,6 +88,7 @@ func (l *Log) EndEpoch() {
 	for _, w := range t.riders {
 		w.settle(w.first, l.fail(ErrUnknownOutcome, "the epoch ended"))
 	}
+	t.riders = emptied(t.riders) // they may be in use again before the write ends
 }
 
 // leaveEpoch follows a change that was no append. Going on in the same epoch could

@@ -15,6 +15,8 @@ type turns struct {
 	writeDetached func()
 	writers       atomic.Int32 // goroutines in writeDetached
 
+	spare sync.Pool // of waiters that have had their wake
+
 	mu      sync.Mutex
 	taken   bool
 	waiting []*waiter
@@ -43,10 +45,12 @@ type waiter struct {
 	err   error
 }
 
+func newWaiter() *waiter { return &waiter{wake: make(chan struct{}, 1)} }
+
 func (w *waiter) settle(first int64, err error) {
 	if w.phase != settled {
 		w.phase, w.first, w.err, w.batch = settled, first, err, nil
-		close(w.wake)
+		w.wake <- struct{}{}
 	}
 }
 
@@ -58,9 +62,23 @@ func (t *turns) join(b record.Batch, target Target) *waiter {
 		t.taken = true
 		return nil
 	}
-	w := &waiter{batch: b, target: target, wake: make(chan struct{})}
+	w, ok := t.spare.Get().(*waiter)
+	if !ok {
+		w = newWaiter()
+	}
+	w.batch, w.target = b, target
 	t.waiting = append(t.waiting, w)
 	return w
+}
+
+// woken returns what a waiter was woken for. Nobody has it any more, unless it is detached, so it is used again.
+func (t *turns) woken(w *waiter) (leads bool, first int64, err error) {
+	leads, first, err = w.phase == leading, w.first, w.err
+	if !w.detached {
+		*w = waiter{wake: w.wake}
+		t.spare.Put(w)
+	}
+	return leads, first, err
 }
 
 // take waits for the turn.
@@ -90,16 +108,27 @@ func (t *turns) handOver() bool {
 	if !next.detached {
 		t.dequeue(1)
 		next.phase = leading
-		close(next.wake)
+		next.wake <- struct{}{}
+		return false
 	}
-	return next.detached
+	return true
 }
 
 func (t *turns) dequeue(n int) {
-	clear(t.waiting[:n])
-	if t.waiting = t.waiting[n:]; len(t.waiting) == 0 {
-		t.waiting = nil
+	if n == len(t.waiting) {
+		t.waiting = emptied(t.waiting)
+	} else {
+		clear(t.waiting[:n])
+		t.waiting = t.waiting[n:]
 	}
+}
+
+// emptied keeps a list's memory, unless an idle log would miss it.
+func emptied(waiters []*waiter) []*waiter {
+	if clear(waiters); cap(waiters) > 256 {
+		return nil
+	}
+	return waiters[:0]
 }
 
 func (t *turns) queueLength() int {
@@ -155,5 +184,5 @@ func (t *turns) settleRiders(gone bool, err error) {
 		}
 		w.settle(first, err)
 	}
-	t.riders = nil
+	t.riders = emptied(t.riders)
 }
