@@ -112,8 +112,10 @@ func (l *Log) overtaken(v *view, looks int) (bool, error) {
 	if !now.Found || !moving && !reopened {
 		return false, nil
 	}
-	l.reloads.Add(1)
-	return looks < maxLooks, l.reload(true)
+	if err = l.reload(true); !errors.Is(err, ErrConflict) { // that one shows as unsteady, until the caller's next look
+		l.reloads.Add(1)
+	}
+	return looks < maxLooks, err
 }
 
 // reload looks at the folder until it has seen it in one piece. It holds no lock while it pauses.

@@ -100,7 +100,7 @@ func (c *partitionCopy) copyTo(ctx context.Context, to *log.Log, end record.Posi
 	return err
 }
 
-// copyChunk reports false if the leader was lost, or no longer has the offset.
+// copyChunk reports false if the leader was lost, no longer has the offset, or was changing its files in another process.
 func (c *partitionCopy) copyChunk(to *log.Log, end int64, adopt bool, watch *feed.End) (bool, error) {
 	findLeader := c.source.Reader.Config().Leader
 	leader, _ := findLeader() // Bounds gives the error
@@ -113,7 +113,8 @@ func (c *partitionCopy) copyChunk(to *log.Log, end int64, adopt bool, watch *fee
 	if wanted {
 		chunk, err = leader.Log().ReadBatches(log.Span{From: c.next, To: end, MaxBytes: readBytes})
 	}
-	if now, _ := findLeader(); now != leader || !before.Leading || leader.Status().Epoch != before.Epoch || err != nil && c.next < leader.Status().First {
+	overtaken := errors.Is(err, log.ErrConflict) || err != nil && c.next < leader.Status().First
+	if now, _ := findLeader(); now != leader || !before.Leading || leader.Status().Epoch != before.Epoch || overtaken {
 		return false, nil
 	}
 	if err == nil && wanted && chunk.Next <= c.next {
