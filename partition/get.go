@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/partlog/partlog/internal/cluster/leader"
 	"github.com/partlog/partlog/internal/storage/producers"
+	"github.com/partlog/partlog/internal/storage/replay"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/record"
 )
@@ -67,7 +67,7 @@ func (p *Partition) find(batch record.Batch, offset int64, r *record.Record) err
 		err := d.Reset(batch, p.cfg.Codecs)
 		for err == nil && d.Next(r) && r.Offset <= offset {
 			if r.Offset == offset {
-				copyOut(r)
+				replay.Detach(r)
 				return nil
 			}
 		}
@@ -76,25 +76,4 @@ func (p *Partition) find(batch record.Batch, offset int64, r *record.Record) err
 		}
 	}
 	return fmt.Errorf("%s: %w: there is no record at offset %d", p, log.ErrNotFound, offset)
-}
-
-// copyOut gives a record bytes of its own, so that it does not keep a whole batch in memory.
-func copyOut(r *record.Record) {
-	size := len(r.Key) + len(r.Value)
-	for _, h := range r.Headers {
-		size += len(h.Value)
-	}
-	room := make([]byte, size)
-	move := func(field *[]byte) {
-		if *field != nil {
-			n := copy(room, *field)
-			*field, room = room[:n:n], room[n:]
-		}
-	}
-	move(&r.Key)
-	move(&r.Value)
-	r.Headers = slices.Clone(r.Headers)
-	for i := range r.Headers {
-		move(&r.Headers[i].Value)
-	}
 }

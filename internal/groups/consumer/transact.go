@@ -12,6 +12,7 @@ import (
 	"github.com/partlog/partlog/internal/groups/offsets"
 	"github.com/partlog/partlog/internal/groups/output"
 	"github.com/partlog/partlog/internal/groups/runner"
+	"github.com/partlog/partlog/internal/storage/replay"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/log"
 	"github.com/partlog/partlog/partition"
@@ -139,7 +140,7 @@ func cloneTx(tx txn.Tx) txn.Tx {
 	for i, w := range tx.Then {
 		tx.Then[i].Records = slices.Clone(w.Records)
 		for j := range w.Records {
-			output.Detach(&tx.Then[i].Records[j])
+			replay.Detach(&tx.Then[i].Records[j])
 		}
 	}
 	return tx

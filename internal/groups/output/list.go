@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/partlog/partlog/internal/cluster/engine"
+	"github.com/partlog/partlog/internal/storage/replay"
 	"github.com/partlog/partlog/record"
 )
 
@@ -54,7 +55,7 @@ func (l *List) add(to *engine.Partition, r *record.Record, size, limit int) {
 	it := item{partition: to, millis: whenStored, size: int32(size), limit: int32(min(limit, record.MaxBatchBytes))}
 	if size >= largeRecord || len(r.Headers) > 0 {
 		it.whole = new(*r)
-		Detach(it.whole)
+		replay.Detach(it.whole)
 	} else {
 		if !r.Time.IsZero() {
 			it.millis = r.Time.UnixMilli()

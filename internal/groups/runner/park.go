@@ -4,8 +4,8 @@ import (
 	"math"
 	"time"
 
-	"github.com/partlog/partlog/internal/groups/output"
 	"github.com/partlog/partlog/internal/groups/unfinished"
+	"github.com/partlog/partlog/internal/storage/replay"
 )
 
 // longestWait keeps a time from overflowing.
@@ -72,7 +72,7 @@ func (l *Lane) park(seq int64) unfinished.Record {
 	if r.config.Rereads {
 		r.bytes -= l.free(seq)
 	} else {
-		output.Detach(&s.record)
+		replay.Detach(&s.record)
 	}
 	if s.state = parked; r.config.Remembers {
 		l.markDone(seq)

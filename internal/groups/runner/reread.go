@@ -1,8 +1,8 @@
 package runner
 
 import (
-	"github.com/partlog/partlog/internal/groups/output"
 	"github.com/partlog/partlog/internal/groups/unfinished"
+	"github.com/partlog/partlog/internal/storage/replay"
 	"github.com/partlog/partlog/internal/wake"
 	"github.com/partlog/partlog/record"
 )
@@ -160,7 +160,7 @@ func (l *Lane) putCached(offset int64, r *record.Record) {
 		l.cache = map[int64]*record.Record{}
 	}
 	if r != nil {
-		output.Detach(r)
+		replay.Detach(r)
 	}
 	l.cache[offset] = r
 	l.addCacheBytes(cachedSize(r))

@@ -4,8 +4,8 @@ import (
 	"math/bits"
 	"sort"
 
-	"github.com/partlog/partlog/internal/groups/output"
 	"github.com/partlog/partlog/internal/groups/unfinished"
+	"github.com/partlog/partlog/internal/storage/replay"
 	"github.com/partlog/partlog/record"
 )
 
@@ -158,7 +158,7 @@ func (w *window) unpin() {
 	}
 	for seq := max(w.head, w.unpinned); seq < w.scan; seq++ {
 		if s := w.at(seq); s.state == pending {
-			output.Detach(&s.record)
+			replay.Detach(&s.record)
 		}
 	}
 	w.unpinned, w.pinned = w.scan, 0
