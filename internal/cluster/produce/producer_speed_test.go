@@ -57,13 +57,16 @@ func TestFullProducerHoldsNoMoreThanItsBufferAndAnIdleOneNothing(t *testing.T) {
 				err = p.Send(brief, "t", r, func(partlog.Location, error) {})
 			}
 			require.ErrorIs(t, err, context.DeadlineExceeded)
-			require.InDelta(t, buffer*0.8, clustertest.LiveHeap()-heap, buffer*0.3)
+			full := clustertest.LiveHeap()
+			require.Less(t, full-heap, int64(buffer*11/10))
 			require.Equal(t, min(shape.partitions, buffer/(32<<10)), producerGoroutines())
 
 			require.NoError(t, p.Flush(t.Context()))
 			synctest.Wait()
 			require.Zero(t, producerGoroutines())
-			require.Less(t, clustertest.LiveHeap()-heap, int64(buffer/8))
+			idle := clustertest.LiveHeap()
+			require.Less(t, idle-heap, int64(buffer/8))
+			require.Greater(t, full-idle, int64(buffer/2))
 			require.NoError(t, p.Close(t.Context()))
 		})
 	}

@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+	"weak"
 
 	"github.com/partlog/partlog/record"
 	"github.com/partlog/partlog/vfs"
@@ -134,9 +135,15 @@ type disk struct {
 func (d *disk) older() *atomic.Int64 { return &d.calls[(d.generation.Load()+1)%2] }
 
 func (d *disk) startTicking() {
-	if d.ticking.CompareAndSwap(false, true) {
-		time.AfterFunc(tick, d.look)
+	if !d.ticking.CompareAndSwap(false, true) {
+		return
 	}
+	inUse := weak.Make(d) // the last tick comes after Close, and must not keep the whole cluster in memory until then
+	time.AfterFunc(tick, func() {
+		if d := inUse.Value(); d != nil {
+			d.look()
+		}
+	})
 }
 
 func (d *disk) look() {
