@@ -109,6 +109,7 @@ func (s *Segment) scanRest(c Config) error {
 	scan.next, scan.dense, scan.epochAt = c.Next, c.Dense, c.EpochAt
 	scan.legacy = c.Synced == nil && !c.Dense && c.EpochAt == nil && !s.saved
 	if c.Synced != nil && c.Synced.Bytes > scan.size {
+		scan.w.ahead = int(min(c.Synced.Bytes-scan.size+pageSize, blockSize))
 		if err := scan.salvageTo(*c.Synced); err != nil {
 			return err
 		}

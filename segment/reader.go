@@ -7,8 +7,12 @@ import (
 	"github.com/partlog/partlog/record"
 )
 
-// slack is read past a batch's start, in the hope of getting all of it in the same call.
-const slack = 512
+const (
+	// leastSlack is read past a batch's start, in the hope of getting all of it in the same call.
+	leastSlack = 512
+	// Reading this much at once is cheaper than a second call.
+	shortRead = 3 * indexInterval
+)
 
 type query struct {
 	from, to, maxBytes int64
@@ -35,6 +39,7 @@ type reader struct {
 	query
 	w            window
 	locateStored func(file []byte)
+	batchBytes   int // about the largest of the small batches that it has been asked for lately
 
 	position int64   // of the batch that comes next
 	expected int64   // its base, or -1 if only the index knows
@@ -93,12 +98,21 @@ func (r *reader) locate(x index.Offsets) {
 		r.entries = append(r.entries, e)
 	}
 	r.copied = r.entries
-	// Batches tend to be alike, so the offset says about how far to read.
+	r.w.ahead = r.firstRead(below, above)
+}
+
+// firstRead guesses how many bytes hold what is wanted, which lies between two entries.
+func (r *reader) firstRead(below, above entry) int {
 	distance := max(above.position-r.position, 0)
-	if distance > 2*indexInterval { // a large batch, of which the header will do
-		distance = 0
+	switch {
+	case r.to > r.from+1 && r.limit-r.position <= shortRead:
+		return int(r.limit - r.position)
+	case distance > 2*indexInterval: // a large batch, of which the header will do
+		return leastSlack
 	}
-	r.w.ahead = slack + int(min(distance, distance*max(r.from-below.last, 0)/max(above.last-below.last, 1)))
+	// Batches tend to be alike, so the offset says about how far to read. The slack is for the first and the last.
+	slack := max(leastSlack, 2*r.batchBytes)
+	return slack + int(min(distance, distance*max(r.from-below.last, 0)/max(above.last-below.last, 1)))
 }
 
 // avoidHoles keeps the read between the holes on either side of its first offset.
@@ -123,6 +137,9 @@ func (r *reader) fetch() error {
 	header, size, err := r.seek()
 	if err != nil {
 		return err
+	}
+	if r.batchBytes -= r.batchBytes / 8; size <= indexInterval {
+		r.batchBytes = max(r.batchBytes, size)
 	}
 	switch {
 	case header.Base() >= r.to:

@@ -87,8 +87,8 @@ func (w *window) each(from, to int64, f func(block []byte, position int64) error
 func (w *window) lastNonZero(from, to int64) (int64, error) {
 	end := from
 	err := w.each(from, to, func(block []byte, position int64) error {
-		if n := len(bytes.TrimRight(block, "\x00")); n > 0 {
-			end = position + int64(n)
+		if bytes.Count(block, []byte{0}) < len(block) { // far faster than trimming the zeros
+			end = position + int64(len(bytes.TrimRight(block, "\x00")))
 		}
 		return nil
 	})
