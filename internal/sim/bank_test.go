@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"flag"
@@ -37,6 +38,7 @@ type transfer struct {
 	versions         [2]int // that it gives the two accounts
 	acknowledged     tick   // 0: not
 	refused          bool
+	stubbed          bool // it moves no money, and leaves a stub among the accounts instead
 }
 
 func (p *plan) addBank() {
@@ -53,6 +55,9 @@ func (p *plan) addBank() {
 	p.operationMix = slices.Concat(p.operationMix, slices.Repeat([]operation{transferMoney}, 160),
 		slices.Repeat([]operation{countMoney, followReceipt}, 25), []operation{backUpBank, backUpBank, backUpBank})
 	p.faultMix = append(p.faultMix, disturbBank)
+	if p.brokers == 1 && p.maxDiskBytes == 0 { // only there are transactions bundled
+		p.operationMix = append(p.operationMix, slices.Repeat([]operation{transactInACrowd}, 25)...)
+	}
 }
 
 // open makes the bank's topics, if need be.
@@ -98,16 +103,49 @@ var transferMoney = operation{"Transact", func(c *client) error {
 		return err
 	}
 	t := &transfer{from: order[0], to: order[1], amount: 1 + c.IntN(1000), versions: [2]int{from.version + 1, to.version + 1}}
-	b.Lock()
-	id := len(b.transfers)
-	b.transfers = append(b.transfers, t)
-	b.Unlock()
+	id := b.add(t)
 	// With the receipt beside the balances, some transactions are one ordinary batch.
 	receipt := partlog.Expect{Topic: pick(c.dice, receiptsTopic, receiptsTopic, accountsTopic), Key: fmt.Append(nil, "receipt ", id)}
 	tx := partlog.Tx{If: []partlog.Expect{from.Expect, to.Expect, receipt}, Then: []partlog.Write{
 		{Topic: accountsTopic, Records: []partlog.Record{from.plus(-t.amount), to.plus(t.amount)}},
 		{Topic: receipt.Topic, Records: []partlog.Record{{Key: receipt.Key, Value: []byte{}}}},
 	}}
+	return b.transact(c, id, t, tx)
+}}
+
+// Many transactions at one moment, on keys of their own.
+var transactInACrowd = operation{"Transact in a crowd", func(c *client) error {
+	b := c.w.bank
+	if _, _, err := b.open(c); err != nil {
+		return err
+	}
+	var crowd sync.WaitGroup
+	for range 10 + c.IntN(15) {
+		t := &transfer{stubbed: true}
+		id := b.add(t)
+		receipt := partlog.Expect{Topic: receiptsTopic, Key: fmt.Append(nil, "receipt ", id)}
+		tx := partlog.Tx{If: []partlog.Expect{receipt}, Then: []partlog.Write{
+			{Topic: accountsTopic, Records: []partlog.Record{{Key: stubKey(id), Value: []byte{}}}},
+			{Topic: receiptsTopic, Records: []partlog.Record{{Key: receipt.Key, Value: []byte{}}}},
+		}}
+		crowd.Go(func() { c.tolerate(c.w, c.asked, "Transact in a crowd", b.transact(c, id, t, tx)) })
+	}
+	crowd.Wait()
+	return nil
+}}
+
+const stubPrefix = "stub "
+
+func stubKey(id int) []byte { return fmt.Append(nil, stubPrefix, id) }
+
+func (b *bank) add(t *transfer) (id int) {
+	b.Lock()
+	defer b.Unlock()
+	b.transfers = append(b.transfers, t)
+	return len(b.transfers) - 1
+}
+
+func (b *bank) transact(c *client, id int, t *transfer, tx partlog.Tx) error {
 	at, err := c.life.Transact(c.ctx, tx)
 	inDoubt := errors.Is(err, partlog.ErrUnknownOutcome)
 	if c.notef("transfer %d, %+v: %v, %v", id, *t, at, err); inDoubt {
@@ -122,7 +160,7 @@ var transferMoney = operation{"Transact", func(c *client) error {
 		c.w.count("transfers acknowledged", 1)
 	}
 	return without(err, partlog.ErrConflict, partlog.ErrUnknownOutcome)
-}}
+}
 
 func without(err error, expected ...error) error {
 	if slices.ContainsFunc(expected, func(kind error) bool { return errors.Is(err, kind) }) {
@@ -191,7 +229,7 @@ func (b *bank) audit(cluster *partlog.Cluster, before tick) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	var stored, due [accounts]int
-	written := map[int]bool{}
+	written, stubs := map[int]bool{}, map[string]int{}
 	for _, name := range slices.DeleteFunc(cluster.Topics(), func(name string) bool { return !isBanks(name) || name == noticesTopic }) {
 		topic, err := cluster.Topic(name)
 		if err != nil {
@@ -202,6 +240,8 @@ func (b *bank) audit(cluster *partlog.Cluster, before tick) error {
 				return err
 			}
 			switch t, id := b.transferOf(r); {
+			case bytes.HasPrefix(r.Key, []byte(stubPrefix)):
+				stubs[string(r.Key)]++
 			case id < 0:
 				_, _ = fmt.Sscan(string(r.Value), &stored[r.Key[len(r.Key)-1]-'0']) // a bad value shows in the balance
 			case written[id] || t.refused:
@@ -220,6 +260,9 @@ func (b *bank) audit(cluster *partlog.Cluster, before tick) error {
 	for id, t := range b.transfers {
 		if t.acknowledged > 0 && t.acknowledged < before && !written[id] {
 			return fmt.Errorf("transfer %d was acknowledged, and is missing", id)
+		}
+		if n := stubs[string(stubKey(id))]; n > 1 || (n == 1) != (t.stubbed && written[id]) {
+			return fmt.Errorf("transfer %d has %d stubs, and a receipt: %t", id, n, written[id])
 		}
 	}
 	return nil

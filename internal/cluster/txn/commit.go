@@ -30,10 +30,13 @@ var ErrAckLost = fmt.Errorf("transaction: %w: the acknowledgement was lost", log
 // [log.ErrUnknownOutcome] may an error's transaction be written. One with Batches in several partitions gives that only
 // when ctx ends or the cluster closes, or as ErrAckLost.
 func (c *Coordinator) Commit(ctx context.Context, tx Tx) ([]record.Location, error) {
-	for {
-		p, err := c.try(ctx, &tx)
+	for alone := false; ; {
+		p, err := c.try(ctx, &tx, alone)
 		if err == nil {
 			return p.locations(), nil
+		} else if errors.Is(err, errUnbundled) {
+			alone = true
+			continue
 		}
 		// The other transaction may be a client's that needs our keys in order to end, so the wait holds no lock.
 		if other, ok := errors.AsType[undecided](err); ok {
@@ -45,7 +48,7 @@ func (c *Coordinator) Commit(ctx context.Context, tx Tx) ([]record.Location, err
 	}
 }
 
-func (c *Coordinator) try(ctx context.Context, tx *Tx) (*plan, error) {
+func (c *Coordinator) try(ctx context.Context, tx *Tx, alone bool) (*plan, error) {
 	if err := c.checkWritable(ctx); err != nil {
 		return nil, err
 	}
@@ -59,7 +62,11 @@ func (c *Coordinator) try(ctx context.Context, tx *Tx) (*plan, error) {
 	if err := p.keys.Lock(ctx); err != nil {
 		return nil, fmt.Errorf("transaction: waiting for its keys: %w", err)
 	}
-	defer p.keys.Unlock()
+	defer func() {
+		if !p.bundled {
+			p.keys.Unlock()
+		}
+	}()
 	if err := p.check(ctx); err != nil || len(p.parts) == 0 || p.outdated() {
 		if p.outdated() {
 			return nil, errOvertaken
@@ -71,9 +78,12 @@ func (c *Coordinator) try(ctx context.Context, tx *Tx) (*plan, error) {
 		return nil, err
 	}
 	defer settle()
-	if p.inOnePartition() {
+	switch {
+	case p.inOnePartition():
 		err = p.writeOne(ctx)
-	} else {
+	case !alone && c.mayBundle(p):
+		err = c.writeInCompany(ctx, p)
+	default:
 		err = c.writeAll(ctx, p)
 	}
 	if err == nil && p.losesAck() {

@@ -54,6 +54,8 @@ type Coordinator struct {
 	clients  map[string]*client
 	byID     map[int64]*client
 	settling map[*engine.Partition]bool // true: look again
+	forming  *bundle                    // that others may still join
+	crowded  bool                       // the last bundle was worth its wait
 	expireAt int                        // the number of entries at which the idle ones are next forgotten
 }
 

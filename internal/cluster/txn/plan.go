@@ -54,6 +54,7 @@ type plan struct {
 	parts   []*part
 	keys    keylock.Set
 	partOf  []*part // for each record of Then
+	bundled bool    // its bundle unlocks the keys
 
 	partIndex  map[*engine.Partition]*part // only for many
 	guardIndex map[*engine.Partition]bool
@@ -75,6 +76,7 @@ type part struct {
 	err       error
 	written   bool // or may be
 	keyed     bool
+	share     share // if the plan is bundled
 }
 
 // fewParts are searched one by one, which for most transactions is cheaper than a map.
@@ -145,14 +147,19 @@ func (p *plan) encode(e *engine.Engine) error {
 		}
 	}
 	for _, to := range p.parts {
-		var err error
+		if to.keyed && len(p.parts) > 1 { // or another writer could follow one batch, and then precede the next
+			p.guard(to.partition)
+		}
+	}
+	return p.finishBatches(e)
+}
+
+func (p *plan) finishBatches(e *engine.Engine) (err error) {
+	for _, to := range p.parts {
 		if to.batch, err = to.builder.Finish(to.partition.Topic.State().Settings.Compression, &e.Codecs); err != nil {
 			return err
 		}
 		p.keys.Pass(to.batch)
-		if to.keyed && len(p.parts) > 1 { // or another writer could follow one batch, and then precede the next
-			p.guard(to.partition)
-		}
 	}
 	return nil
 }
@@ -164,13 +171,18 @@ func (tx *Tx) records() (n int) {
 	return n
 }
 
-func (p *plan) partFor(in *engine.Partition) *part {
+// findPart may return nil.
+func (p *plan) findPart(in *engine.Partition) *part {
 	for _, to := range p.parts[:min(len(p.parts), fewParts)] {
 		if to.partition == in {
 			return to
 		}
 	}
-	if to := p.partIndex[in]; to != nil {
+	return p.partIndex[in]
+}
+
+func (p *plan) partFor(in *engine.Partition) *part {
+	if to := p.findPart(in); to != nil {
 		return to
 	}
 	to := &part{partition: in}
