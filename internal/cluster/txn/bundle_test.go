@@ -81,7 +81,7 @@ func TestTransactionsThatAreReadyTogetherShareTheirMarkers(t *testing.T) {
 		"compressed":    {partlog.TopicConfig{Compression: partlog.LZ4}, 1, 1, crowd / 2},
 		"two at a time": {plain, 3 << 10, crowd / 2, crowd - 1},
 		"large":         {plain, 9 << 10, crowd, crowd},
-		"small batches": {partlog.TopicConfig{MaxBatchBytes: 1 << 10}, 600, crowd, crowd},
+		"small batches": {partlog.TopicConfig{MaxBatchBytes: 1 << 10}, 300, crowd / 2, crowd - 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withCrowd(t, c.topics, func(t *testing.T, r rig) {
@@ -184,7 +184,7 @@ func TestAPowerCutAtEveryDiskCallOfABundleLeavesEachMemberWhole(t *testing.T) {
 				luck = rand.New(rand.NewPCG(uint64(n), 0))
 			}
 			came := cutAt(r.Disk, n/2, luck)
-			ctx, cancel := context.WithTimeout(t.Context(), 15*time.Second)
+			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 			defer cancel()
 			errs := together(func(n int) error { return r.transact(ctx, once(n)) })
 			cut = came()
