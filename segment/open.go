@@ -109,7 +109,7 @@ func (s *Segment) scanRest(c Config) error {
 	scan.next, scan.dense, scan.epochAt = c.Next, c.Dense, c.EpochAt
 	scan.legacy = c.Synced == nil && !c.Dense && c.EpochAt == nil && !s.saved
 	if c.Synced != nil && c.Synced.Bytes > scan.size {
-		scan.w.ahead = int(min(c.Synced.Bytes-scan.size+pageSize, blockSize))
+		scan.w.ahead = int(min(max(c.Synced.Bytes-scan.size, pageSize), blockSize)) // this much is sure to be needed
 		if err := scan.salvageTo(*c.Synced); err != nil {
 			return err
 		}

@@ -105,14 +105,21 @@ func (r *reader) locate(x index.Offsets) {
 func (r *reader) firstRead(below, above entry) int {
 	distance := max(above.position-r.position, 0)
 	switch {
-	case r.to > r.from+1 && r.limit-r.position <= shortRead:
+	case r.to > r.from+1 && r.limit-r.position <= shortRead: // several batches may be wanted, and few follow
 		return int(r.limit - r.position)
 	case distance > 2*indexInterval: // a large batch, of which the header will do
 		return leastSlack
 	}
-	// Batches tend to be alike, so the offset says about how far to read. The slack is for the first and the last.
+	// Batches tend to be alike, so the offset says about how far to read. The slack is for the entry's batch and the wanted one.
 	slack := max(leastSlack, 2*r.batchBytes)
 	return slack + int(min(distance, distance*max(r.from-below.last, 0)/max(above.last-below.last, 1)))
+}
+
+func (r *reader) noteBatch(size int) {
+	r.batchBytes -= r.batchBytes / 8 // so that one odd batch is soon forgotten
+	if size <= indexInterval {
+		r.batchBytes = max(r.batchBytes, size)
+	}
 }
 
 // avoidHoles keeps the read between the holes on either side of its first offset.
@@ -138,9 +145,7 @@ func (r *reader) fetch() error {
 	if err != nil {
 		return err
 	}
-	if r.batchBytes -= r.batchBytes / 8; size <= indexInterval {
-		r.batchBytes = max(r.batchBytes, size)
-	}
+	r.noteBatch(size)
 	switch {
 	case header.Base() >= r.to:
 		r.next = r.to

@@ -15,73 +15,74 @@ import (
 )
 
 const (
-	// Bundling begins once this many transactions are running, and goes on while bundles get half as many members. Fewer
-	// would lose more by waiting for each other than they save.
-	leastCrowd  = 8
-	mostMembers = 128
-	// mostBundledBytes bounds a bundle's batch for one partition, all of which a Lookup would read.
+	// A few transactions lose more by waiting for each other than they save. So bundling begins once leastRunning are
+	// under way, and ends when a bundle gets fewer than leastBundled.
+	leastRunning = 8
+	leastBundled = 4
+	mostBundled  = 128
+	// mostBundledBytes is about how large a bundle's batch for one partition gets, all of which a Lookup would read.
 	mostBundledBytes = 8 << 10
 )
 
-// errUnbundled means that a bundle has been aborted, perhaps for another member's sake, so each tries again by itself.
+// errUnbundled means that a bundle has been aborted, perhaps for another transaction's sake, so each tries again by itself.
 var errUnbundled = errors.New("the bundle was aborted")
 
-// A bundle is small transactions that were ready at the same moment, written as one: they share a batch and a marker in
-// each partition, and the decision. Each has locked its own keys and passed its own check, so they do not conflict.
+// A bundle is a group commit: small transactions that were ready at the same moment, written as one. They share a batch
+// and a marker in each partition, and the decision. Each has locked its own keys and passed its own check.
 type bundle struct {
 	plan
-	members []*plan
-	err     error
-	done    chan struct{}
+	// The coordinator's mutex guards these two while the bundle is forming.
+	size      int
+	encodeErr error
+
+	done   chan struct{}
+	result error // set before done is closed
 }
 
-// A share is where a member's batch lies in its bundle's.
-type share struct {
-	of     *part
-	before int // records
+// A place is where a transaction's records lie in a batch of its bundle.
+type place struct {
+	in    *part
+	index int // of the first
 }
 
-// mayBundle leaves out clusters in which one member's partition could be away while the others' are not. Nor can a
-// budget tell what a bundle will take.
+// mayBundle reports whether a plan can share the fate of others. With several brokers, one's partition could be away while
+// the others' are not. A budget has admitted the plan's own batches, and not the bundle's. Batches are encoded already.
 func (c *Coordinator) mayBundle(p *plan) bool {
-	return len(p.Batches) == 0 && c.engine.Budget == nil && c.engine.Registry.View().Brokers == 1
+	return c.engine.Registry.View().Brokers == 1 && c.engine.Budget == nil && len(p.Batches) == 0
 }
 
-// writeInCompany is writeAll, but in a bundle if other transactions are ready too. That then takes over the plan's locks.
-func (c *Coordinator) writeInCompany(ctx context.Context, p *plan) error {
+// writeBundled is writeAll, but in a bundle if other transactions are ready too.
+func (c *Coordinator) writeBundled(ctx context.Context, p *plan) error {
 	b, first := c.join(p)
-	if b == nil || first && !c.awaitMembers(b) {
+	if b == nil || first && !c.awaitOthers(b) {
 		return c.writeAll(ctx, p)
 	}
-	if p.bundled = true; first {
+	if first {
 		c.startBundle(b)
 	}
 	select {
 	case <-b.done:
+		return b.resultFor(p)
 	case <-ctx.Done():
+		if b.fate.claim(aborting) {
+			return aborted(ctx.Err())
+		}
 		return unknown{ctx.Err()}
 	}
-	if errors.Is(b.err, log.ErrUnknownOutcome) {
-		return b.err
-	} else if b.err != nil {
-		return errUnbundled
-	}
-	for _, to := range p.parts {
-		to.at = to.share.of.at
-		to.at.Offset += int64(to.share.before)
-	}
-	return nil
 }
 
-// join adds a plan to the bundle that is forming, or to a new one. It returns nil if the plan is large, or has no company.
+// join adds a plan to the bundle that is forming, or to a new one. It returns nil if the plan is large, or few others run.
 func (c *Coordinator) join(p *plan) (b *bundle, first bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if b = c.forming; b == nil && len(c.running) < leastCrowd && !c.crowded {
+	b = c.forming
+	if b == nil && len(c.running) < leastRunning && c.lastBundled < leastBundled {
 		return nil, false
 	}
-	if first = b == nil || !b.fits(p); first {
-		if b = (&bundle{plan: plan{Tx: new(Tx), keys: keylock.Set{Table: c.locks}}, done: make(chan struct{})}); !b.fits(p) {
+	first = b == nil || !b.fits(p)
+	if first {
+		b = &bundle{plan: plan{Tx: new(Tx), keys: keylock.Set{Table: c.locks}}, done: make(chan struct{})}
+		if !b.fits(p) {
 			return nil, false
 		}
 		c.forming = b
@@ -91,7 +92,7 @@ func (c *Coordinator) join(p *plan) (b *bundle, first bool) {
 }
 
 func (b *bundle) fits(p *plan) bool {
-	return len(b.members) < mostMembers && !slices.ContainsFunc(p.parts, func(to *part) bool {
+	return b.size < mostBundled && !slices.ContainsFunc(p.parts, func(to *part) bool {
 		bytes := to.builder.Len()
 		if shared := b.findPart(to.partition); shared != nil {
 			bytes += shared.builder.Len()
@@ -104,72 +105,85 @@ func (to *part) maxBytes() int { return to.partition.Topic.State().Settings.MaxB
 
 // add copies the records, so that their caller may leave at any moment.
 func (b *bundle) add(p *plan) {
-	b.members = append(b.members, p)
+	b.size++
 	for _, to := range p.parts {
 		shared := b.partFor(to.partition)
-		to.share = share{shared, shared.builder.Count()}
+		to.place = place{shared, shared.builder.Count()}
 	}
 	now, rest := time.Now(), p.partOf
 	for _, write := range p.Then {
 		for i := range write.Records {
-			shared := rest[i].share.of
-			b.err = cmp.Or(b.err, shared.builder.Add(&write.Records[i], now, shared.maxBytes()))
+			shared := rest[i].place.in
+			b.encodeErr = cmp.Or(b.encodeErr, shared.builder.Add(&write.Records[i], now, shared.maxBytes()))
 		}
 		rest = rest[len(write.Records):]
 	}
-	b.topics, b.guards = appendNew(b.topics, p.topics), append(b.guards, p.guards...)
-}
-
-func appendNew[T comparable](to, more []T) []T {
-	for _, item := range more {
-		if !slices.Contains(to, item) {
-			to = append(to, item)
+	b.guards = append(b.guards, p.guards...)
+	for _, t := range p.topics {
+		if !slices.Contains(b.topics, t) {
+			b.topics = append(b.topics, t)
 		}
 	}
-	return to
 }
 
-// awaitMembers gives others a moment to join, and reports whether any did.
-func (c *Coordinator) awaitMembers(b *bundle) bool {
-	wake.AwaitCompany(mostMembers, func() int {
+// awaitOthers gives other transactions a moment to join, and reports whether any did.
+func (c *Coordinator) awaitOthers(b *bundle) bool {
+	wake.AwaitCompany(mostBundled, func() int {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		return len(b.members)
+		return b.size
 	})
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.forming == b {
 		c.forming = nil
 	}
-	c.crowded = len(b.members) >= leastCrowd/2
-	return len(b.members) > 1
+	c.lastBundled = b.size
+	return b.size > 1
 }
 
-// startBundle writes in the background, since no member's context may end it.
+// startBundle writes in the background, so that the first caller is as free to leave as the others.
 func (c *Coordinator) startBundle(b *bundle) {
+	end := func(result error) {
+		b.result = result
+		close(b.done)
+	}
 	c.mu.Lock()
-	spawned := c.spawn(func() { b.end(c.writeBundle(b)) })
-	c.mu.Unlock()
-	if !spawned {
-		b.end(fmt.Errorf("transaction: %w", record.ErrClosed))
+	defer c.mu.Unlock()
+	if !c.spawn(func() { end(c.writeBundle(b)) }) {
+		end(fmt.Errorf("transaction: %w", record.ErrClosed))
 	}
 }
 
 func (c *Coordinator) writeBundle(b *bundle) error {
-	if err := cmp.Or(b.err, b.finishBatches(c.engine)); err != nil {
+	if err := cmp.Or(b.encodeErr, b.finishBatches(c.engine)); err != nil {
 		return err
 	}
-	if err := b.keys.Lock(c.ctx); err != nil { // the members have the keys, so this only lets the batches pass
+	// Close ends the bundle's waits with ErrClosed, as it does any caller's.
+	ctx := context.Background()
+	if err := b.keys.Lock(ctx); err != nil { // the callers hold the keys, so this only lets the batches pass the guards
 		return err
 	}
 	defer b.keys.Unlock()
-	return c.writeAll(c.ctx, &b.plan)
+	return c.writeAll(ctx, &b.plan)
 }
 
-func (b *bundle) end(err error) {
-	for _, p := range b.members {
-		p.keys.Unlock()
+// resultFor gives a bundled plan its locations, or its error.
+func (b *bundle) resultFor(p *plan) error {
+	if errors.Is(b.result, log.ErrUnknownOutcome) {
+		return b.result
 	}
-	b.err = err
-	close(b.done)
+	if b.result != nil {
+		for _, to := range p.parts {
+			if err := to.place.in.markErr; err != nil { // another try would wait for this one's records to be aborted
+				return aborted(err)
+			}
+		}
+		return errUnbundled
+	}
+	for _, to := range p.parts {
+		to.at = to.place.in.at
+		to.at.Offset += int64(to.place.index)
+	}
+	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"syscall"
@@ -17,15 +18,18 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/partlog/partlog"
+	"github.com/partlog/partlog/internal/cluster/registry"
 	"github.com/partlog/partlog/internal/clustertest"
 	"github.com/partlog/partlog/vfs"
 )
 
-const crowd = 24
+// Of a crowd of callers, the first few go unbundled.
+const crowd, unbundled = 24, 8
 
-// withCrowd is a rig on one core, where everybody who is ready runs while a bundle waits for members.
+// withCrowd is a rig on one core with no garbage collector, where everybody who is ready runs while a bundle is forming.
 func withCrowd(t *testing.T, cfg partlog.TopicConfig, test func(*testing.T, rig)) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	withRig(t, one, cfg, func(t *testing.T, r rig) {
 		r.commit(both("a=0"))
 		synctest.Wait()
@@ -42,6 +46,9 @@ func together(call func(n int) error) []error {
 	errs := make([]error, crowd)
 	var callers sync.WaitGroup
 	for n := range errs {
+		if n == unbundled {
+			synctest.Wait()
+		}
 		callers.Go(func() { errs[n] = call(n) })
 	}
 	callers.Wait()
@@ -111,7 +118,7 @@ func TestTransactionsThatAreReadyTogetherShareTheirMarkers(t *testing.T) {
 	}
 }
 
-func TestABundleThatIsAbortedFailsOnlyTheMemberAtFault(t *testing.T) {
+func TestABundleThatIsAbortedFailsOnlyTheCallerAtFault(t *testing.T) {
 	withCrowd(t, plain, func(t *testing.T, r rig) {
 		const atFault = crowd - 2
 		clustertest.Put(t, clustertest.EnsureTopic(t, r, "v", plain), "0")
@@ -144,54 +151,100 @@ func TestABundleThatIsAbortedFailsOnlyTheMemberAtFault(t *testing.T) {
 	})
 }
 
-func TestABundleKeepsTheKeysOfAMemberThatLeaves(t *testing.T) {
-	withCrowd(t, plain, func(t *testing.T, r rig) {
-		r.slowSyncs(noFault)
-		brief, cancel := context.WithTimeout(t.Context(), time.Millisecond)
-		defer cancel()
-		var unknown [crowd]bool
-		errs := together(func(n int) error {
-			guarded := partlog.Expect{Topic: "u", Key: fmt.Append(nil, n, "x")}
-			tx := expecting(both(fmt.Sprint(n, "=1")), guarded)
-			if n%2 == 1 {
-				return r.transact(t.Context(), tx)
+func TestACallerThatLeavesABundleIsToldTheTruth(t *testing.T) {
+	outcomes := map[string]bool{}
+	for patience := time.Second / 2; !outcomes["committed"]; patience += time.Second {
+		withCrowd(t, plain, func(t *testing.T, r rig) {
+			const leaver = crowd - 1
+			r.slowSyncs(noFault)
+			var left, found error
+			errs := together(func(n int) error {
+				tx := once(n)
+				if n != leaver {
+					return r.transact(t.Context(), tx)
+				}
+				brief, cancel := context.WithTimeout(t.Context(), patience)
+				defer cancel()
+				left = r.transact(brief, tx)
+				clear(tx.Then[0].Records[0].Value)
+				_, found = r.topic("t").Lookup(t.Context(), tx.If[0].Key)
+				return nil
+			})
+			require.Equal(t, make([]error, crowd), errs)
+			for n := range leaver {
+				require.Equal(t, 1, strings.Count(r.read("t"), fmt.Sprint(":", n, "=1")))
 			}
-			unknown[n] = errors.Is(r.transact(brief, tx), partlog.ErrUnknownOutcome)
-			clear(tx.Then[0].Records[0].Value)
-			began := time.Now()
-			_, err := r.topic("u").Produce(t.Context(), partlog.Record{Key: guarded.Key, Value: []byte("1")})
-			if unknown[n] && time.Since(began) < 3*time.Second {
-				return errors.New("a write to the expected key did not wait for the decision")
+			written := strings.Contains(r.read("t"), fmt.Sprint(":", leaver, "=1"))
+			require.Equal(t, written, found == nil, "a Lookup after the call settles the doubt")
+			switch {
+			case left == nil:
+				outcomes["committed"] = true
+			case errors.Is(left, partlog.ErrUnknownOutcome):
+				outcomes["unknown"] = true
+			default:
+				outcomes["aborted"] = true
+				require.ErrorIs(t, left, context.DeadlineExceeded)
 			}
-			return err
+			require.Equal(t, left == nil || errors.Is(left, partlog.ErrUnknownOutcome), written)
 		})
-		require.Equal(t, make([]error, crowd), errs)
-		require.Contains(t, unknown, true)
-		for n := range crowd {
-			if n%2 == 1 || unknown[n] {
-				require.Equal(t, "1", r.Lookup(fmt.Sprint(n)))
+	}
+	require.Len(t, outcomes, 3)
+}
+
+func TestCallersDoNotWaitForTheirOwnBundleThatCannotBeMarked(t *testing.T) {
+	withCrowd(t, plain, func(t *testing.T, r rig) {
+		r.slowSyncs(func(call vfs.Call) error { // no decision can be written, and after the batches nothing at all
+			batchesAreIn := r.partition("t").Replicas.Leader().Status().End > crowd
+			if call.Op == vfs.OpWrite && strings.HasSuffix(call.Path, ".log") && (batchesAreIn || strings.Contains(call.Path, registry.TransactionsTopic)) {
+				return syscall.EMFILE
 			}
+			return nil
+		})
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		for _, err := range together(func(n int) error { return r.transact(ctx, once(n)) }) {
+			require.ErrorIs(t, err, syscall.EMFILE)
 		}
+		r.Disk.Intercept(nil)
+		require.Equal(t, "0:a=0", r.read("t"))
 	})
 }
 
-func TestAPowerCutAtEveryDiskCallOfABundleLeavesEachMemberWhole(t *testing.T) {
-	mostShared := 0
+func TestCloseEndsABundleAsItDoesAnyTransaction(t *testing.T) {
+	for pause := time.Second / 2; pause < 10*time.Second; pause += time.Second {
+		withCrowd(t, plain, func(t *testing.T, r rig) {
+			r.slowSyncs(noFault)
+			closed := make(chan error)
+			time.AfterFunc(pause, func() { closed <- r.Cluster.Cluster.Close() })
+			for _, err := range together(func(n int) error { return r.transact(t.Context(), once(n)) }) {
+				if err != nil {
+					require.ErrorIs(t, err, partlog.ErrClosed)
+					require.NotErrorIs(t, err, context.Canceled)
+				}
+			}
+			require.NoError(t, <-closed)
+		})
+	}
+}
+
+func TestAPowerCutAtEveryDiskCallOfABundleLeavesEachTransactionWhole(t *testing.T) {
 	for n, cut := int64(2), true; cut; n++ {
 		withCrowd(t, plain, func(t *testing.T, r rig) {
 			var luck *rand.Rand
 			if n%2 == 1 {
 				luck = rand.New(rand.NewPCG(uint64(n), 0))
 			}
-			came := cutAt(r.Disk, n/2, luck)
+			r.slowSyncs(noFault)
+			require.Equal(t, make([]error, crowd), together(func(n int) error { return r.transact(t.Context(), once(crowd+n)) })) // so bundling has begun
+			came, before := cutAt(r.Disk, n/2, luck), r.unreadOffsets("t")
 			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 			defer cancel()
 			errs := together(func(n int) error { return r.transact(ctx, once(n)) })
 			cut = came()
 			r.Use(r.PowerCut())
 
-			for member, err := range errs {
-				key := fmt.Sprint(":", member, "=")
+			for caller, err := range errs {
+				key := fmt.Sprint(":", caller, "=")
 				written := strings.Count(r.read("t"), key)
 				require.Equal(t, written, strings.Count(r.read("u"), key), "call %d", n/2)
 				if err == nil {
@@ -201,10 +254,11 @@ func TestAPowerCutAtEveryDiskCallOfABundleLeavesEachMemberWhole(t *testing.T) {
 					require.ErrorIs(t, err, partlog.ErrUnknownOutcome, "call %d", n/2)
 				}
 			}
-			mostShared = max(mostShared, len(strings.Fields(r.read("t")))-1-r.unreadOffsets("t"))
+			if !cut {
+				require.Less(t, r.unreadOffsets("t")-before, crowd/2)
+			}
 		})
 	}
-	require.Positive(t, mostShared)
 }
 
 func BenchmarkTransact(b *testing.B) {

@@ -62,11 +62,7 @@ func (c *Coordinator) try(ctx context.Context, tx *Tx, alone bool) (*plan, error
 	if err := p.keys.Lock(ctx); err != nil {
 		return nil, fmt.Errorf("transaction: waiting for its keys: %w", err)
 	}
-	defer func() {
-		if !p.bundled {
-			p.keys.Unlock()
-		}
-	}()
+	defer p.keys.Unlock()
 	if err := p.check(ctx); err != nil || len(p.parts) == 0 || p.outdated() {
 		if p.outdated() {
 			return nil, errOvertaken
@@ -82,7 +78,7 @@ func (c *Coordinator) try(ctx context.Context, tx *Tx, alone bool) (*plan, error
 	case p.inOnePartition():
 		err = p.writeOne(ctx)
 	case !alone && c.mayBundle(p):
-		err = c.writeInCompany(ctx, p)
+		err = c.writeBundled(ctx, p)
 	default:
 		err = c.writeAll(ctx, p)
 	}
@@ -175,7 +171,10 @@ func (c *Coordinator) writeAll(caller context.Context, p *plan) error {
 	}
 	ctx, cancel := context.WithTimeout(caller, timeout)
 	defer cancel()
-	if err = p.writeBatches(ctx, producer); err == nil {
+	if err = p.writeBatches(ctx, producer); err == nil && !p.fate.claim(committing) {
+		err = errUnbundled
+	}
+	if err == nil {
 		// The commit point. After a crash from here on, Open writes the markers.
 		if err = c.store(ctx, txnstate.Decision(producer, time.Now())); errors.Is(err, log.ErrUnknownOutcome) {
 			if len(p.Batches) > 0 { // a group must know what it has committed
@@ -189,7 +188,7 @@ func (c *Coordinator) writeAll(caller context.Context, p *plan) error {
 		if errors.Is(err, errOvertaken) || p.outdated() {
 			return errOvertaken
 		}
-		return fmt.Errorf("transaction aborted: %w", unwritten{err})
+		return aborted(err)
 	}
 	c.end(ctx, p, producer, producers.Marker{Producer: producer, Commit: true})
 	return nil
@@ -283,11 +282,10 @@ func (c *Coordinator) insist(ctx context.Context, p *plan, producer producers.Pr
 // end writes a decided transaction's markers. Those that fail are left to the background: the outcome stands without them.
 func (c *Coordinator) end(ctx context.Context, p *plan, producer producers.Producer, m producers.Marker) {
 	parts, _ := p.firstOfEach(p.parts)
-	markers := make([]marker, 0, len(parts))
-	for _, to := range parts {
-		if to.written {
-			markers = append(markers, marker{Marker: m, partition: to.partition})
-		}
+	parts = slices.DeleteFunc(slices.Clone(parts), func(to *part) bool { return !to.written })
+	markers := make([]marker, len(parts))
+	for i, to := range parts {
+		markers[i].Marker, markers[i].partition = m, to.partition
 	}
 	failed := mark(ctx, markers) != nil
 
@@ -301,15 +299,17 @@ func (c *Coordinator) end(ctx context.Context, p *plan, producer producers.Produ
 	if unused := !slices.ContainsFunc(p.parts, (*part).isWritten); (m.Commit || unused) && !failed && producer.Epoch < txnstate.LastEpoch {
 		c.spare = append(c.spare, producers.Producer{ID: producer.ID, Epoch: producer.Epoch + 1})
 	}
-	for i := range markers {
-		if markers[i].err != nil {
-			c.settleLaterLocked(markers[i].partition)
+	for i, to := range parts {
+		if to.markErr = markers[i].err; to.markErr != nil {
+			c.settleLaterLocked(to.partition)
 		}
 	}
 	c.idle.Broadcast()
 }
 
 func (to *part) isWritten() bool { return to.written }
+
+func aborted(cause error) error { return fmt.Errorf("transaction aborted: %w", unwritten{cause}) }
 
 // An unwritten error is its cause, but no unknown outcome: whatever was written has been aborted.
 type unwritten struct{ error }

@@ -45,18 +45,18 @@ type Coordinator struct {
 	loading   wake.Lock
 	decisions atomic.Pointer[engine.Partition] // nil until they are loaded
 
-	mu       sync.Mutex
-	closing  bool
-	idle     wake.Signal
-	spare    []producers.Producer // Transact's, each at its next epoch
-	running  map[int64]int16      // the epochs that Transact is at work on
-	decided  map[int64]decision
-	clients  map[string]*client
-	byID     map[int64]*client
-	settling map[*engine.Partition]bool // true: look again
-	forming  *bundle                    // that others may still join
-	crowded  bool                       // the last bundle was worth its wait
-	expireAt int                        // the number of entries at which the idle ones are next forgotten
+	mu          sync.Mutex
+	closing     bool
+	idle        wake.Signal
+	spare       []producers.Producer // Transact's, each at its next epoch
+	running     map[int64]int16      // the epochs that Transact is at work on
+	decided     map[int64]decision
+	clients     map[string]*client
+	byID        map[int64]*client
+	settling    map[*engine.Partition]bool // true: look again
+	forming     *bundle                    // that others may still join
+	lastBundled int                        // the size of the last bundle
+	expireAt    int                        // the number of entries at which the idle ones are next forgotten
 }
 
 // Ended tells of a committed marker.

@@ -3,6 +3,7 @@ package txn
 import (
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/partlog/partlog/internal/cluster/engine"
@@ -54,10 +55,24 @@ type plan struct {
 	parts   []*part
 	keys    keylock.Set
 	partOf  []*part // for each record of Then
-	bundled bool    // its bundle unlocks the keys
+	fate    fate
 
 	partIndex  map[*engine.Partition]*part // only for many
 	guardIndex map[*engine.Partition]bool
+}
+
+// A fate is claimed once: by a plan's writer before it stores the decision, or by a bundled caller that gives up first.
+type fate struct{ claimed atomic.Int32 }
+
+const (
+	committing = iota + 1
+	aborting
+)
+
+// claim reports whether the fate is now the one that is wanted.
+func (f *fate) claim(want int32) bool {
+	f.claimed.CompareAndSwap(0, want)
+	return f.claimed.Load() == want
 }
 
 // routed is a topic, and how many partitions it had when the plan was made.
@@ -76,7 +91,8 @@ type part struct {
 	err       error
 	written   bool // or may be
 	keyed     bool
-	share     share // if the plan is bundled
+	markErr   error // why its marker was left to the background
+	place     place // if the plan is bundled
 }
 
 // fewParts are searched one by one, which for most transactions is cheaper than a map.
