@@ -193,8 +193,9 @@ func TestACallerThatLeavesABundleIsToldTheTruth(t *testing.T) {
 
 func TestCallersDoNotWaitForTheirOwnBundleThatCannotBeMarked(t *testing.T) {
 	withCrowd(t, plain, func(t *testing.T, r rig) {
+		leader := r.partition("t").Replicas.Leader()
 		r.slowSyncs(func(call vfs.Call) error { // no decision can be written, and after the batches nothing at all
-			batchesAreIn := r.partition("t").Replicas.Leader().Status().End > crowd
+			batchesAreIn := leader.Status().End > crowd
 			if call.Op == vfs.OpWrite && strings.HasSuffix(call.Path, ".log") && (batchesAreIn || strings.Contains(call.Path, registry.TransactionsTopic)) {
 				return syscall.EMFILE
 			}
