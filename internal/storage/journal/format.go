@@ -74,21 +74,21 @@ func (e *Entry) appendTo(b []byte) []byte {
 	return append(b, e.Batches...)
 }
 
-// cutEntry reports false unless b begins with an entry that makes sense.
-func cutEntry(b []byte) (e Entry, rest []byte, ok bool) {
+// decode reports false unless b begins with an entry that makes sense.
+func (e *Entry) decode(b []byte) (rest []byte, ok bool) {
 	if len(b) < entryHeader {
-		return e, nil, false
+		return nil, false
 	}
-	for i, n := range [...]*int64{&e.Tag, &e.Owner, &e.Segment, &e.Committed, &e.End.Next, &e.End.FirstAppend, &e.End.LastAppend} {
-		*n = int64(binary.BigEndian.Uint64(b[8*i:]))
-	}
+	field := func(i int) int64 { return int64(binary.BigEndian.Uint64(b[8*i:])) }
+	e.Tag, e.Owner, e.Segment, e.Committed = field(0), field(1), field(2), field(3)
+	e.End.Next, e.End.FirstAppend, e.End.LastAppend = field(4), field(5), field(6)
 	e.End.Bytes, e.End.HeaderSum = int64(binary.BigEndian.Uint32(b[56:])), binary.BigEndian.Uint32(b[60:])
 	length := int64(binary.BigEndian.Uint32(b[64:]))
 	if b = b[entryHeader:]; length > int64(len(b)) || length > e.End.Bytes || e.End.Bytes > math.MaxInt32 || e.Segment < 0 || e.End.Next <= e.Segment {
-		return e, nil, false
+		return nil, false
 	}
 	e.Batches = b[:length]
-	return e, b[length:], true
+	return b[length:], true
 }
 
 // A block is what one sync made durable.

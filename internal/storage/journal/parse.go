@@ -82,7 +82,8 @@ func (c *contents) addGeneration(blocks []block, generation int64, path string) 
 			c.noteDamage(path, expected)
 		}
 		for rest := b.entries; len(rest) > 0; {
-			e, after, ok := cutEntry(rest)
+			var e Entry
+			after, ok := e.decode(rest)
 			if rest = after; ok {
 				c.add(&e)
 			} else {
