@@ -57,11 +57,7 @@ func (e *Engine) served(r *broker.Replica) {
 }
 
 // Disown comes before the keys of a batch whose outcome is unknown are unlocked, so that the next Guard waits for it.
-func (p *Partition) Disown() {
-	if l, _ := p.leaders.Current(false); l.Replica != nil { // the next leader's first Guard waits anyway
-		l.Seam().Disown()
-	}
-}
+func (a *Append) Disown() { a.write.Disown() }
 
 // Lazy reports whether the partition may have committed records that are not synced.
 func (p *Partition) Lazy() bool {

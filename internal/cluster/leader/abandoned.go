@@ -39,6 +39,14 @@ func (a *Append) CountLater() {
 	})
 }
 
+// Disown follows Await. It goes to the log that was written to, even if clients are kept from it now, since its epoch may
+// go on. The first Guard of any later epoch waits anyway.
+func (a *Append) Disown() {
+	if a.leader.Replica != nil {
+		a.leader.Seam().Disown()
+	}
+}
+
 // CountAbandoned brings RecordsIn and BytesIn up to date. It never waits.
 func (t *Tracker) CountAbandoned() {
 	t.abandoned.mu.Lock()

@@ -55,11 +55,6 @@ func together(call func(n int) error) []error {
 	return errs
 }
 
-func (r rig) transact(ctx context.Context, tx partlog.Tx) error {
-	_, err := r.Transact(ctx, tx)
-	return err
-}
-
 func (r rig) slowSyncs(fault func(vfs.Call) error) {
 	r.Disk.Intercept(func(call vfs.Call) error {
 		if call.Op == vfs.OpSync {
@@ -216,7 +211,7 @@ func TestCloseEndsABundleAsItDoesAnyTransaction(t *testing.T) {
 		withCrowd(t, plain, func(t *testing.T, r rig) {
 			r.slowSyncs(noFault)
 			closed := make(chan error)
-			time.AfterFunc(pause, func() { closed <- r.Cluster.Cluster.Close() })
+			time.AfterFunc(pause, func() { closed <- r.Cluster.Close() })
 			for _, err := range together(func(n int) error { return r.transact(t.Context(), once(n)) }) {
 				if err != nil {
 					require.ErrorIs(t, err, partlog.ErrClosed)

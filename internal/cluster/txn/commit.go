@@ -144,7 +144,7 @@ func (p *plan) writeOne(ctx context.Context) error {
 	to.append.Start(ctx, to.partition, to.batch, partition.Target{})
 	var err error
 	if to.at, err = to.append.Await(ctx); errors.Is(err, log.ErrUnknownOutcome) {
-		to.partition.Disown()
+		to.append.Disown()
 		return unknown{err}
 	} else if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package txn_test
 
 import (
+	"context"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -124,11 +125,13 @@ func inBackground[T any](call func() T) chan T {
 	return result
 }
 
+func (r rig) transact(ctx context.Context, tx partlog.Tx) error {
+	_, err := r.Transact(ctx, tx)
+	return err
+}
+
 func (r rig) start(tx partlog.Tx) chan error {
-	return inBackground(func() error {
-		_, err := r.Transact(r.T.Context(), tx)
-		return err
-	})
+	return inBackground(func() error { return r.transact(r.T.Context(), tx) })
 }
 
 // A client is a Kafka producer, which can leave a transaction open.

@@ -241,6 +241,24 @@ func TestExpectSeesAWriteThatIsStillOnItsWay(t *testing.T) {
 	})
 }
 
+func TestExpectSeesAWriteWhoseCallerLeftWhileTheLeaderWasStalled(t *testing.T) {
+	withRig(t, three, plain, func(t *testing.T, r rig) {
+		r.commit(expecting(writing(to("t", "a=1")), r.current("t", "a")))
+		a, resumeFollower := r.current("t", "a"), r.Stall(r.Follower())
+		brief, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		left := inBackground(func() error { return r.transact(brief, expecting(writing(to("t", "a=2")), a)) })
+		resumeLeader := r.Stall(r.Leader())
+		require.ErrorIs(t, <-left, partlog.ErrUnknownOutcome)
+		resumeLeader()
+
+		done := r.start(expecting(writing(to("t", "a=3")), a))
+		resumeFollower()
+		require.ErrorIs(t, <-done, partlog.ErrConflict)
+		require.Equal(t, "2", r.Lookup("a"))
+	})
+}
+
 func TestExpectWaitsForAnUndecidedWriteToItsKeyOnly(t *testing.T) {
 	for outcome, want := range map[bool]error{commit: partlog.ErrConflict, abort: nil} {
 		withRig(t, one, plain, func(t *testing.T, r rig) {

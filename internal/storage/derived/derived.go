@@ -101,10 +101,13 @@ func (s *Seam) Guard(ctx context.Context, g Guard, epoch int32, highWatermark in
 		return highWatermark, nil
 	}
 	err = s.Log.InTurn(ctx, func(end int64) {
-		if await = min(end, s.unlocked.Load()); !current() { // a batch that was refused has left it past the end
-			await = end
+		if current() { // the guard stays as it is, or a Disown at this moment would be lost
+			await = min(end, s.unlocked.Load()) // a batch that was refused has left it past the end
+			s.unlocked.Store(await)
+			return
 		}
-		s.unlocked.Store(await)
+		await = end
+		s.unlocked.Store(end)
 		s.guard.Store(&guarded{g, epoch})
 	})
 	return await, err
