@@ -143,6 +143,7 @@ func (b *backup) writeMetadata(ctx context.Context) error {
 			})
 		}
 		view.Topics[name] = meta
+		view.NextID = max(view.NextID, t.ID+lead) // another process may have seen a topic whose save then failed
 	}
 	if err := datadir.WriteFormat(b.disk, b.dir, view.Format()); err != nil {
 		return err

@@ -2,10 +2,12 @@ package backup_test
 
 import (
 	"errors"
+	"fmt"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 
@@ -36,5 +38,32 @@ func TestReadOnlyBackupGoesOnFromAnotherReplicaWhenItsOwnIsWiped(t *testing.T) {
 		require.True(t, wiped.Load())
 		restored := clustertest.OpenDir(t, "/copy", partlog.Options{FS: r.Disk})
 		require.Equal(t, values, clustertest.ValuesOf(t, clustertest.Must(restored.Topic("t"))))
+	})
+}
+
+// Another process can read metadata whose save then fails, and is undone by the next.
+func TestReadOnlyBackupOpensThoughTheWriterTookATopicBack(t *testing.T) {
+	clustertest.WithTopicRig(t, partlog.Options{}, partlog.TopicConfig{}, func(t *testing.T, r *clustertest.TopicRig) {
+		clustertest.Put(t, r.Topic, "kept")
+		before := r.Disk.Clone()
+		for n := range 20 { // their ids are far past t's
+			clustertest.EnsureTopic(t, r, fmt.Sprint("a", n), partlog.TopicConfig{})
+		}
+		synctest.Wait()
+		readOnly := clustertest.OpenOn(t, r.Disk, partlog.Options{ReadOnly: true})
+		var undone atomic.Bool
+		r.Disk.Intercept(func(call vfs.Call) error {
+			if strings.Contains(filepath.ToSlash(call.Path), "/copy/broker-0/t-0") && !undone.Swap(true) {
+				for _, name := range []string{"metadata.0", "metadata.1"} {
+					path := filepath.Join(clustertest.MemDir, name)
+					require.NoError(t, vfs.WriteFile(r.Disk, path, clustertest.Must(vfs.ReadFile(before, path, 1<<20))))
+				}
+			}
+			return nil
+		})
+		require.NoError(t, readOnly.Backup(t.Context(), "/copy"))
+		require.Equal(t, []string{"t"}, readOnly.Topics())
+		restored := clustertest.OpenDir(t, "/copy", partlog.Options{FS: r.Disk})
+		require.Equal(t, []string{"kept"}, clustertest.ValuesOf(t, clustertest.Must(restored.Topic("t"))))
 	})
 }
