@@ -211,7 +211,7 @@ func TestCloseEndsABundleAsItDoesAnyTransaction(t *testing.T) {
 		withCrowd(t, plain, func(t *testing.T, r rig) {
 			r.slowSyncs(noFault)
 			closed := make(chan error)
-			time.AfterFunc(pause, func() { closed <- r.Cluster.Close() })
+			time.AfterFunc(pause, func() { closed <- r.Close() })
 			for _, err := range together(func(n int) error { return r.transact(t.Context(), once(n)) }) {
 				if err != nil {
 					require.ErrorIs(t, err, partlog.ErrClosed)
