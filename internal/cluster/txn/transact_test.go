@@ -259,6 +259,22 @@ func TestExpectSeesAWriteWhoseCallerLeftWhileTheLeaderWasStalled(t *testing.T) {
 	})
 }
 
+func TestExpectIsCheckedAgainIfItsKeysLeaderChangesBeforeTheDecision(t *testing.T) {
+	withRig(t, three, plain, func(t *testing.T, r rig) {
+		r.commit(writing(to("u", "a=1")))
+		release := r.holdWrites("t-0", 1)
+		done := r.start(expecting(writing(to("t", "b=1")), r.current("u", "a")))
+
+		r.Crash(clustertest.StatusOf(t, clustertest.PartitionOf(t, r.topic("u"), 0)).Leader)
+		_, err := r.topic("u").Produce(t.Context(), clustertest.Change("a=2")) // the new leader knows of no lock
+		require.NoError(t, err)
+		require.Empty(t, done)
+		release()
+		require.ErrorIs(t, <-done, partlog.ErrConflict)
+		require.Empty(t, r.read("t"))
+	})
+}
+
 func TestExpectWaitsForAnUndecidedWriteToItsKeyOnly(t *testing.T) {
 	for outcome, want := range map[bool]error{commit: partlog.ErrConflict, abort: nil} {
 		withRig(t, one, plain, func(t *testing.T, r rig) {
